@@ -1,0 +1,1 @@
+//! Finds the instructions that a binary can reach and a CPU lacks, and the checks that guard them.

@@ -1,0 +1,1 @@
+//! Reads the members of folders, archives and container images without unpacking them to disk.

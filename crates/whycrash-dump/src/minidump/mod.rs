@@ -1,0 +1,1 @@
+//! Reads minidumps from Windows, Breakpad and Crashpad.

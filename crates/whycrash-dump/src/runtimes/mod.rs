@@ -1,0 +1,1 @@
+//! Managed runtimes, read through their own descriptions of their structures.

@@ -1,0 +1,136 @@
+//! The record of one diagnosed crash, as `--format json` and `ndjson` write it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use whycrash_isa::{Arch, Feature};
+
+use crate::{Activity, Address, Diagnosis, Frame, Gap, Os, RuntimeKind};
+
+/// The value of `schema` in every JSON document.
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// One diagnosed crash. It holds nothing that is unsafe to post.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Report {
+    /// The signal's name, or a Windows exception code.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+    /// The architecture of the process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Arch>,
+    /// Its language runtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<RuntimeKind>,
+    /// What the crashed thread was doing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<Activity>,
+    /// Where the original fault happened.
+    pub fault: FaultReport,
+    /// The cause, its proof, and what to do.
+    pub diagnosis: Diagnosis,
+    /// The cause and the frames that matter. Crashes with one signature are taken for one bug.
+    pub signature: String,
+    /// How often the inputs record this crash.
+    pub count: u64,
+    /// The files that it was read from.
+    pub inputs: Vec<String>,
+    /// The process and its machine.
+    pub context: Context,
+    /// The threads, the crashed one first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<ThreadReport>,
+    /// Evidence that is missing, unreadable or at odds with the rest.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+}
+
+/// Where the original fault happened.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct FaultReport {
+    /// The program counter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pc: Option<Address>,
+    /// The address of the failed access.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Address>,
+    /// The file name of the module that holds the pc.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+    /// The demangled name of the function that holds the pc.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// The faulting instruction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instruction: Option<String>,
+    /// The instructions around it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disassembly: Vec<CodeLine>,
+}
+
+/// One line of a disassembly.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CodeLine {
+    /// The instruction's address.
+    pub address: Address,
+    /// Its assembly text.
+    pub text: String,
+    /// Whether it is the one that faulted.
+    pub faulting: bool,
+}
+
+/// The process and its machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Context {
+    /// The program's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+    /// The process id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// When it crashed, in seconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<i64>,
+    /// The machine's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// The operating system.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub os: Option<Os>,
+    /// Its release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub os_version: Option<String>,
+    /// The processor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<String>,
+    /// The commonly used features that the processor is known to lack.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cpu_lacks: Vec<Feature>,
+    /// The release of the language runtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime_version: Option<String>,
+    /// The agents and profilers that the runtime loaded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<String>,
+    /// The loaded libraries that belong neither to the system's C library nor to the runtime.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<String>,
+}
+
+/// A thread and its stack.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ThreadReport {
+    /// The operating system's id for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<u64>,
+    /// Its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Whether the fault happened on it.
+    pub crashed: bool,
+    /// Its frames, innermost first, starting at the original fault.
+    pub frames: Vec<Frame>,
+}

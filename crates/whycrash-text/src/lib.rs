@@ -1,0 +1,1 @@
+//! Reads crash facts from logs, debugger transcripts and runtime reports.
