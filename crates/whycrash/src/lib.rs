@@ -1,1 +1,9 @@
 //! Names the cause of a crash, shows the proof and says what to do.
+//!
+//! This API is **unstable**: any release may change it. The command line and the JSON are the stable interfaces.
+
+pub mod cli;
+mod commands;
+pub mod files;
+pub mod output;
+pub mod servers;

@@ -1,1 +1,5 @@
-fn main() {}
+//! The `whycrash` command.
+
+fn main() -> std::process::ExitCode {
+    whycrash::cli::main()
+}

@@ -1,0 +1,1 @@
+//! Finds the binaries and debug files that a dump names.

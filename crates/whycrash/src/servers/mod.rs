@@ -1,0 +1,1 @@
+//! Fetches binaries and debug files from symbol servers.
