@@ -9,6 +9,7 @@ pub mod archive;
 mod bytes;
 pub mod compression;
 mod demangle;
+mod dwarf;
 mod files;
 pub mod image;
 mod module;

@@ -7,6 +7,7 @@ use gimli::Endianity;
 
 use super::Search;
 use crate::compression::Compression;
+use crate::dwarf::DebugInfo;
 use crate::symbols::SymbolTable;
 use crate::unwind::CallFrameTable;
 use crate::{Bytes, FileKind, Format, FoundFile, Names, ObjectFile, Unwinder};
@@ -51,7 +52,8 @@ impl Tables {
     }
 
     /// Adds the DWARF of a file of any format: its lines, inlined calls and call frame information.
-    pub fn add_dwarf(&mut self, file: &Arc<ObjectFile>, _search: &Arc<Search>) {
+    pub fn add_dwarf(&mut self, file: &Arc<ObjectFile>, search: &Arc<Search>) {
+        self.add_names(DebugInfo::new(file, search));
         for table in [CallFrameTable::eh_frame(file), CallFrameTable::debug_frame(file)].into_iter().flatten() {
             self.unwinders.push(Box::new(table));
         }

@@ -58,6 +58,7 @@ impl<'a, Elf: FileHeader<Endian = Endianness>> Reader<'a, Elf> {
             is_64_bit: self.header.is_type_64(),
             build_id: self.build_id(&sections),
             link_base: self.link_base,
+            entry_address: self.header.e_entry(self.endian).into(),
             segments,
             sections,
             header_size: program_headers.checked_add(size_of_val(self.program_headers) as u64)?,

@@ -61,6 +61,7 @@ struct Layout {
     is_64_bit: bool,
     build_id: Option<String>,
     link_base: u64,
+    entry_address: u64,
     segments: Vec<Segment>,
     sections: Vec<Section>,
     /// The length of an ELF file's header and program headers.
@@ -161,6 +162,10 @@ impl ObjectFile {
 
     pub(crate) fn section_address(&self, name: &str) -> Option<u64> {
         self.section(name).map(|section| section.address)
+    }
+
+    pub(crate) fn entry_address(&self) -> u64 {
+        self.layout.entry_address
     }
 
     pub(crate) fn has_section(&self, name: &str) -> bool {

@@ -56,6 +56,7 @@ fn layout(bytes: &[u8]) -> Option<Layout> {
         is_64_bit: file.is_64(),
         build_id,
         link_base,
+        entry_address: file.entry(),
         segments: segments.collect(),
         sections: sections.collect(),
         header_size: 0,
