@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Feature;
+use crate::{Feature, Registers};
 
 /// A decoded instruction.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +21,12 @@ pub struct Instruction {
     pub operands: Vec<Operand>,
     /// The memory that it touches, implicit stack and string accesses included.
     pub memory: Vec<MemoryOperand>,
+    /// Where a direct call or branch goes.
+    pub target: Option<u64>,
+    /// Whether it can change the floating-point exception masks, the rounding mode or flush-to-zero.
+    pub sets_float_mode: bool,
+    /// The feature without which it gives a wrong result instead of faulting: `lzcnt` runs as `bsr`.
+    pub misread_without: Option<Feature>,
 }
 
 /// What an instruction does, as far as that bears on how it can fault.
@@ -89,6 +95,10 @@ pub struct MemoryOperand {
     pub base: Option<String>,
     /// The canonical name of the index register.
     pub index: Option<String>,
+    /// How much of the index register counts.
+    pub index_width: IndexWidth,
+    /// Whether the sum wraps at 32 bits before the segment is added.
+    pub wraps_at_32_bits: bool,
     /// The factor of the index.
     pub scale: u64,
     /// The constant part.
@@ -99,4 +109,36 @@ pub struct MemoryOperand {
     pub access: Access,
     /// The alignment without which the instruction faults, if it needs any.
     pub alignment: Option<u64>,
+}
+
+/// The part of an index register that goes into an address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IndexWidth {
+    /// All of it.
+    #[default]
+    Whole,
+    /// Its low 32 bits.
+    Unsigned32,
+    /// Its low 32 bits, sign-extended.
+    Signed32,
+    /// The offset is not one general register: a gather, a multiple of the vector length, or an unknown pc.
+    Unknown,
+}
+
+impl MemoryOperand {
+    /// The address, if every register that goes into it is known.
+    pub fn address(&self, registers: &Registers) -> Option<u64> {
+        let value = |name: &Option<String>| name.as_ref().map_or(Some(0), |name| registers.get(name));
+        let index = value(&self.index)?;
+        let index = match self.index_width {
+            IndexWidth::Whole => index,
+            IndexWidth::Unsigned32 => u64::from(index as u32),
+            IndexWidth::Signed32 => i64::from(index as i32) as u64,
+            IndexWidth::Unknown => return None,
+        };
+        let sum =
+            value(&self.base)?.wrapping_add(index.wrapping_mul(self.scale)).wrapping_add_signed(self.displacement);
+        let offset = if self.wraps_at_32_bits { u64::from(sum as u32) } else { sum };
+        Some(value(&self.segment)?.wrapping_add(offset))
+    }
 }

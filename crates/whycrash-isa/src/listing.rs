@@ -1,0 +1,108 @@
+//! A line of disassembly, as debuggers and objdump print it.
+
+use crate::{Arch, Instruction, InstructionKind, x86};
+
+/// Longer lines are not disassembly. C++ names in the decoration make some very long.
+const LONGEST_LINE: usize = 16 * 1024;
+/// The longest instruction, printed a byte at a time, after an address.
+const MOST_HEX_WORDS: usize = 16;
+
+/// An instruction's text without decoration, in lower case.
+pub(crate) struct Statement<'a> {
+    pub mnemonic: &'a str,
+    /// Everything after the mnemonic.
+    pub rest: &'a str,
+    /// The address that the comment gives for a pc-relative operand.
+    pub noted_address: Option<u64>,
+}
+
+impl<'a> Statement<'a> {
+    pub fn new(text: &'a str, noted_address: Option<u64>) -> Self {
+        let (mnemonic, rest) = text.split_once(' ').unwrap_or((text, ""));
+        Self { mnemonic, rest: rest.trim(), noted_address }
+    }
+
+    pub fn operands(&self) -> Vec<&'a str> {
+        split_operands(self.rest)
+    }
+}
+
+/// Splits at the commas that are outside brackets.
+pub(crate) fn split_operands(text: &str) -> Vec<&str> {
+    let mut depth = 0;
+    let is_separator = |letter| {
+        depth += i32::from("([{".contains(letter)) - i32::from(")]}".contains(letter));
+        letter == ',' && depth == 0
+    };
+    text.split(is_separator).map(str::trim).filter(|operand| !operand.is_empty()).collect()
+}
+
+/// Reads a signed number: decimal, `0x` hex, or hex that ends in `h`.
+pub(crate) fn number(text: &str) -> Option<i64> {
+    let text = text.trim().trim_start_matches(['#', '$', '+']);
+    let digits = text.trim_start_matches('-');
+    let magnitude = match digits.strip_prefix("0x") {
+        _ if !digits.starts_with(|letter: char| letter.is_ascii_digit()) => None,
+        Some(hex) => u64::from_str_radix(hex, 16).ok(),
+        None => digits.strip_suffix('h').map_or_else(|| digits.parse().ok(), |hex| u64::from_str_radix(hex, 16).ok()),
+    }? as i64;
+    Some(if text.starts_with('-') { magnitude.wrapping_neg() } else { magnitude })
+}
+
+/// Reads an address, which is hex with or without `0x`.
+pub(crate) fn address(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches('#').trim_start_matches("0x").trim_end_matches('h'), 16).ok()
+}
+
+impl Instruction {
+    /// Reads an instruction in AT&T, Intel or LLVM syntax, or that of another architecture, with or without the
+    /// address, bytes, symbols and comments that debuggers and objdump print around it.
+    ///
+    /// Without `arch`, the registers and the mnemonic decide it. `(bad)` is `Invalid` on the disassembler's word
+    /// alone, and an old one says that of new instructions too.
+    pub fn parse(arch: Option<Arch>, text: &str) -> Option<(Arch, Self)> {
+        let (line, noted_address) = undecorated(text)?;
+        let mut rest = line.as_str();
+        for _ in 0..=MOST_HEX_WORDS {
+            // Raw bytes can spell a mnemonic (`fadd`), so each word gets its chance before it is skipped.
+            if let Some((arch, mut instruction)) = parse_statement(arch, &Statement::new(rest, noted_address)) {
+                if instruction.text.is_empty() {
+                    instruction.text = rest.to_owned();
+                }
+                return Some((arch, instruction));
+            }
+            let (word, after) = rest.split_once(' ')?;
+            address(word.trim_end_matches(':'))?;
+            rest = after;
+        }
+        None
+    }
+}
+
+fn parse_statement(arch: Option<Arch>, statement: &Statement<'_>) -> Option<(Arch, Instruction)> {
+    if matches!(statement.mnemonic, "(bad)" | "???") {
+        let mnemonic = statement.mnemonic.to_owned();
+        let invalid = Instruction { mnemonic, kind: InstructionKind::Invalid, ..Instruction::default() };
+        return Some((arch.unwrap_or(Arch::X86_64), invalid));
+    }
+    x86::parse(arch, statement).filter(|_| arch.is_none_or(Arch::is_x86))
+}
+
+/// The line in lower case with single spaces, without its marker, symbols and comment; and the comment's address.
+fn undecorated(text: &str) -> Option<(String, Option<u64>)> {
+    let line = text.trim().lines().next().filter(|line| line.len() <= LONGEST_LINE)?;
+    let line = line.to_ascii_lowercase().replace('`', "");
+    let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
+    // The location ends in `>:`. It may hold any C++ name, and so may the target's symbol further on.
+    let location_end = line.match_indices(">:").map(|(at, _)| at + 2).find(|end| !line[*end..].starts_with(':'));
+    let line = &line[location_end.unwrap_or(0)..];
+    let line = line.trim_start_matches(|letter: char| !letter.is_ascii_alphanumeric() && !"({.?".contains(letter));
+
+    let comment = [" # ", " ## ", ";", "//", " <"].iter().filter_map(|mark| line.find(mark)).min();
+    let (code, comment) = line.split_at(comment.unwrap_or(line.len()));
+    let noted_address = comment.strip_prefix(" # ").and_then(|note| address(note.split(' ').next()?));
+    // WinDbg ends the line with what the memory operand holds, and gdb's TUI with its frame.
+    let is_value = |word: &&str| word.contains('=') && word.contains("s:") || word.starts_with("[br=");
+    let words: Vec<_> = code.trim_end_matches([' ', '│', '|']).split(' ').take_while(|word| !is_value(word)).collect();
+    Some((words.join(" "), noted_address))
+}

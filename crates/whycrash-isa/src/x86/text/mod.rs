@@ -1,0 +1,180 @@
+//! An x86 instruction from its text: finds the decoder's form that fits, and describes that.
+
+mod forms;
+mod operands;
+mod spelling;
+
+use iced_x86::{Code, CodeSize, EncodingKind, OpAccess, UsedMemory};
+
+use self::forms::Form;
+use self::operands::{Address, Operands, Written};
+use self::spelling::Reading;
+use super::describe::{describe, describe_opcode, memory_operand, register_operand};
+use super::required_features;
+use crate::listing::Statement;
+use crate::table::{lists, starts_with_any};
+use crate::{Arch, FeatureSet, IndexWidth, Instruction, InstructionKind, Operand};
+
+const PREFIXES: &str = "lock rep repe repz repne repnz notrack bnd xacquire xrelease data16 data32 addr32 cs ds es ss \
+                        fs gs rex rex.w rex64 {vex} {vex2} {vex3} {evex} {disp8} {disp32} {nf} {rex2}";
+
+/// What only APX or AVX10.2 has, as the starts of mnemonics.
+const APX: &str = "push2 pop2 pushp popp jmpabs ccmpe ccmpn ccmpt ccmpf ccmpb ccmpa ccmpl ccmpg ccmps ccmpo ctest cfcmov setzu imulzu";
+const AVX10_2: &str = "vminmax vcomx vucomx vdpphps vcvt2ps2phx vcvtbiasph vcvthf8 vcvtph2bf8 vcvtph2hf8 vcvt2ph2";
+
+pub(crate) fn parse(arch: Option<Arch>, statement: &Statement<'_>) -> Option<(Arch, Instruction)> {
+    let mut statement = Statement { ..*statement };
+    let mut prefixes = Vec::new();
+    while lists(PREFIXES, statement.mnemonic) && !statement.rest.is_empty() {
+        prefixes.push(statement.mnemonic);
+        statement = Statement::new(statement.rest, statement.noted_address);
+    }
+    let mut operands = Operands::read(&statement)?;
+    operands.needs_evex |= prefixes.contains(&"{evex}");
+    let width = arch.unwrap_or_else(|| operands.arch(statement.mnemonic));
+    let readings = spelling::readings(statement.mnemonic);
+    let wants_vex = prefixes.iter().any(|prefix| prefix.starts_with("{vex"));
+    let needs_apx = operands.needs_apx || prefixes.iter().any(|prefix| lists("{nf} {rex2}", prefix));
+
+    if let Some(string) = string_instruction(width, statement.mnemonic, &operands) {
+        return Some((width, string));
+    }
+    let forms: Vec<_> = readings.iter().map(|reading| Form::all_of(&reading.name)).collect();
+    let fitted =
+        readings.iter().zip(&forms).find_map(|(reading, forms)| best_fit(width, reading, forms, &operands, wants_vex));
+    let mut instruction = match (fitted, forms.iter().find(|forms| !forms.is_empty())) {
+        (Some(raw), _) => describe(width, &raw),
+        // Other architectures have an `add` and an `r8` too.
+        _ if arch.is_none() && !operands.list.is_empty() && !operands.are_distinctive() => return None,
+        (None, Some(forms)) => describe_loosely(width, forms, &operands),
+        (None, None) => describe_newer(width, statement.mnemonic, &operands)?,
+    };
+    if needs_apx {
+        instruction.features.splice(0..0, FeatureSet::named(width, "apx").features(width));
+        instruction.features.dedup();
+    }
+    if needs_apx || operands.address().is_some_and(|address| address.is_unresolved) {
+        let explicit = instruction
+            .memory
+            .iter_mut()
+            .filter(|memory| needs_apx || memory.base.as_deref() != Some(width.stack_pointer()));
+        explicit.for_each(|memory| memory.index_width = IndexWidth::Unknown);
+    }
+    if operands.list.contains(&Written::Symbol) {
+        instruction.target = None;
+    }
+    Some((width, instruction))
+}
+
+fn blank(arch: Arch, code: Code) -> iced_x86::Instruction {
+    let mut raw = iced_x86::Instruction::default();
+    raw.set_code(code);
+    raw.set_code_size(if arch == Arch::X86 { CodeSize::Code32 } else { CodeSize::Code64 });
+    raw
+}
+
+fn best_fit(
+    arch: Arch,
+    reading: &Reading,
+    forms: &[Form],
+    operands: &Operands,
+    wants_vex: bool,
+) -> Option<iced_x86::Instruction> {
+    let written = reading.complete(&operands.list);
+    let size = operands.memory_size.or(reading.memory_size);
+    let fitting = forms.iter().filter_map(|form| form.fill(blank(arch, form.code), &written, operands));
+    fitting.min_by_key(|raw| {
+        let is_evex = raw.encoding() == EncodingKind::EVEX;
+        // Where the VEX form came after the EVEX one, it is the one that needs a mark.
+        let came_later = FeatureSet::named(arch, "avx_vnni avx_ifma avx_ne_convert");
+        let is_unmarked = !wants_vex && required_features(raw).intersects(came_later);
+        let has_other_size = size.is_some_and(|size| raw.memory_size().size() != size);
+        let stack_step = raw.stack_pointer_increment().unsigned_abs() as usize;
+        let has_other_width = !stack_step.is_multiple_of(arch.pointer_size())
+            || raw.is_jmp_near_indirect() && raw.memory_size().size() != arch.pointer_size();
+        let is_far = raw.is_call_far_indirect() || raw.is_jmp_far_indirect();
+        (has_other_size, is_unmarked, is_evex, is_far, has_other_width, stack_step)
+    })
+}
+
+/// The string instructions, whose operands each syntax prints in its own way or not at all.
+fn string_instruction(arch: Arch, mnemonic: &str, operands: &Operands) -> Option<Instruction> {
+    let opcodes = [("movs", 0xa4), ("cmps", 0xa6), ("stos", 0xaa), ("lods", 0xac), ("scas", 0xae)];
+    let (suffix, opcode) = opcodes.iter().find_map(|(stem, opcode)| Some((mnemonic.strip_prefix(stem)?, *opcode)))?;
+    let register = operands.registers().next();
+    if register.is_some_and(|register| !register.is_gpr() || opcode < 0xaa) {
+        return None;
+    }
+    let bytes: &[u8] = match (suffix, operands.memory_size.or(register.map(iced_x86::Register::size))) {
+        ("b", _) | ("", Some(1) | None) => &[opcode],
+        ("w", _) | ("", Some(2)) => &[0x66, opcode + 1],
+        ("l" | "d", _) | ("", Some(4)) => &[opcode + 1],
+        ("q", _) | ("", Some(8)) if arch == Arch::X86_64 => &[0x48, opcode + 1],
+        _ => return None,
+    };
+    Some(describe(arch, &super::decode_raw(arch, bytes, 0)?))
+}
+
+/// For a known mnemonic with missing or odd operands: only the features that every possible form needs.
+fn describe_loosely(arch: Arch, forms: &[Form], operands: &Operands) -> Instruction {
+    let mut possible: Vec<_> = forms.iter().filter(|form| form.admits(operands)).collect();
+    if possible.is_empty() {
+        possible = forms.iter().collect();
+    }
+    let needs: Vec<_> = possible.iter().map(|form| required_features(&blank(arch, form.code))).collect();
+    let certain = needs.iter().fold(FeatureSet::all(arch), |all, one| all & one.with_implied(arch));
+    let named: FeatureSet = needs.iter().copied().collect();
+    let everywhere = needs.iter().fold(named, |all, one| all & *one);
+    let raw = blank(arch, possible[0].code);
+    let mut instruction = describe_opcode(arch, &raw);
+    instruction.features = (everywhere | (certain & named).without_implied(arch)).features(arch);
+    if raw.mnemonic() == iced_x86::Mnemonic::Int {
+        instruction.kind = InstructionKind::Other;
+    }
+    with_written_operands(arch, &raw, operands, instruction)
+}
+
+/// For a mnemonic that the decoder does not know.
+fn describe_newer(arch: Arch, mnemonic: &str, operands: &Operands) -> Option<Instruction> {
+    let has_vector = operands.registers().any(|register| register.is_vector_register());
+    let names = match mnemonic {
+        _ if starts_with_any(mnemonic, APX) => "apx",
+        _ if starts_with_any(mnemonic, AVX10_2) || has_vector && mnemonic.ends_with("bf16") => "avx10_2 avx512f",
+        _ if operands.needs_evex => "avx512f",
+        _ if operands.registers().any(iced_x86::Register::is_tmm) => "amx_tile",
+        _ if has_vector && mnemonic.starts_with('v') => "avx",
+        _ => return None,
+    };
+    let instruction = Instruction {
+        mnemonic: mnemonic.to_owned(),
+        kind: InstructionKind::Unrecognised,
+        features: FeatureSet::named(arch, names).features(arch),
+        ..Instruction::default()
+    };
+    Some(with_written_operands(arch, &blank(arch, Code::INVALID), operands, instruction))
+}
+
+fn with_written_operands(
+    arch: Arch,
+    raw: &iced_x86::Instruction,
+    operands: &Operands,
+    mut instruction: Instruction,
+) -> Instruction {
+    for (position, written) in operands.list.iter().enumerate() {
+        instruction.operands.push(match *written {
+            Written::Register(register) => register_operand(arch, register),
+            Written::Number(value) => Operand::Immediate(value as u64),
+            Written::Symbol => continue,
+            Written::Memory(address) => {
+                let Address { segment, base, index, scale, displacement, .. } = address;
+                let access = if position == 0 && operands.list.len() > 1 { OpAccess::Write } else { OpAccess::Read };
+                let (size, width) = (raw.memory_size(), raw.code_size());
+                let used = UsedMemory::new2(segment, base, index, scale, displacement as u64, size, access, width, 0);
+                let memory = memory_operand(arch, raw, &used);
+                instruction.memory.push(crate::MemoryOperand { size: operands.memory_size, alignment: None, ..memory });
+                Operand::Memory
+            }
+        });
+    }
+    instruction
+}
