@@ -1,1 +1,328 @@
-//! A binary as the loader sees it: code, relocations, imports, exports and constructors.
+//! An executable or library as its loader sees it: what is mapped, what is patched, and what is run.
+//!
+//! Addresses are the ones that the file states, as if it were loaded where it prefers. A damaged table costs only
+//! that table.
+
+mod elf;
+mod macho;
+mod pe;
+
+use std::ops::Range;
+
+use object::{Architecture, FileKind, Object, ObjectSymbol, SymbolKind};
+use whycrash_isa::Arch;
+
+/// How many leading bytes [`looks_like_image`] needs.
+pub const MAGIC_LENGTH: usize = 8;
+
+/// Addresses at or above this are refused, so that sums of addresses and sizes cannot overflow.
+const ADDRESS_LIMIT: u64 = 1 << 56;
+
+/// Why bytes are not a loadable image.
+#[derive(Debug, thiserror::Error)]
+pub enum ImageError {
+    /// They are something else.
+    #[error("not an ELF, PE or Mach-O file")]
+    OtherFormat,
+    /// They are for a processor whose images are not read.
+    #[error("built for {0}")]
+    OtherArchitecture(String),
+    /// They are well formed, and nothing in them is run as it stands.
+    #[error("{0}")]
+    NotLoadable(&'static str),
+    /// They are damaged.
+    #[error("damaged or truncated: {0}")]
+    Damaged(String),
+}
+
+impl From<object::Error> for ImageError {
+    fn from(error: object::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+/// A file format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Linux and other Unix systems.
+    Elf,
+    /// Windows.
+    Pe,
+    /// macOS.
+    MachO,
+}
+
+/// A mapped range.
+#[derive(Clone, Debug)]
+pub struct Segment<'data> {
+    /// Where it is mapped. Past `bytes`, it is filled with zeros.
+    pub addresses: Range<u64>,
+    /// Where `bytes` start in the file.
+    pub file_offset: u64,
+    /// Its contents.
+    pub bytes: &'data [u8],
+    /// Whether it is mapped writable.
+    pub writable: bool,
+}
+
+/// What a pointer holds once the loader is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// An address in this image.
+    Address(u64),
+    /// The entry of [`Image::imports`] with this index.
+    Import(u32),
+    /// Whatever a resolver (IFUNC) returns.
+    Resolved,
+}
+
+/// A pointer in the image's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pointer {
+    /// Where it is.
+    pub slot: u64,
+    /// What it holds.
+    pub target: Target,
+    /// Whether only the loader writes it.
+    pub fixed: bool,
+}
+
+/// A function that the unwind tables or the symbols declare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeclaredFunction {
+    /// Its first address.
+    pub start: u64,
+    /// Its length, or 0 if that is not stated. It never reaches past the next function, whatever this says.
+    pub size: u64,
+}
+
+/// A function that other modules can call.
+#[derive(Clone, Copy, Debug)]
+pub struct Export<'data> {
+    /// Its name, without the underscore that Mach-O adds.
+    pub name: &'data [u8],
+    /// Its first address.
+    pub address: u64,
+}
+
+/// One loadable image.
+#[derive(Clone, Debug)]
+pub struct Image<'data> {
+    /// The bytes that it was read from: the whole file, or one part of a universal file.
+    pub data: &'data [u8],
+    /// Its architecture.
+    pub arch: Arch,
+    /// Its format.
+    pub format: Format,
+    /// The address of its header, from which module offsets count.
+    pub base: u64,
+    /// Whether it can only be loaded at `base`. Its pointers are then found by their values, so some are not real.
+    pub position_dependent: bool,
+    /// What is mapped, in order.
+    pub segments: Vec<Segment<'data>>,
+    /// The executable sections, in order and without overlap.
+    pub code: Vec<Range<u64>>,
+    /// The declared functions, in order, one for each start.
+    pub functions: Vec<DeclaredFunction>,
+    /// The pointers in its data, in order of their slots.
+    pub pointers: Vec<Pointer>,
+    /// The names that it takes from other modules, without the underscore that Mach-O adds.
+    pub imports: Vec<&'data [u8]>,
+    /// The functions that it offers.
+    pub exports: Vec<Export<'data>>,
+    /// The IFUNC resolvers.
+    pub resolvers: Vec<u64>,
+    /// The functions that the loader calls, in the order in which it calls them.
+    pub initialisers: Vec<u64>,
+    /// Where a program starts. A library has none.
+    pub entry: Option<u64>,
+    /// The libraries that are loaded with it, as it names them.
+    pub needed: Vec<&'data [u8]>,
+    /// The name by which others need it.
+    pub own_name: Option<&'data [u8]>,
+    /// The folders in which it asks for needed libraries to be looked up, separated by colons.
+    pub search_path: Option<&'data [u8]>,
+}
+
+/// Whether a file that starts with `head` may be an image.
+pub fn looks_like_image(head: &[u8]) -> bool {
+    match head {
+        [0x7f, b'E', b'L', b'F', ..] | [b'M', b'Z', ..] | [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] => true,
+        // A Java class has the same magic number, and then a version of at least 45.
+        [0xca, 0xfe, 0xba, 0xbe | 0xbf, 0, 0, 0, parts, ..] => *parts < 45,
+        _ => false,
+    }
+}
+
+impl<'data> Image<'data> {
+    /// Reads every image in a file. Only a universal Mach-O file has several.
+    pub fn parse_all(data: &'data [u8]) -> Vec<Result<Self, ImageError>> {
+        match FileKind::parse(data) {
+            Ok(FileKind::MachOFat32 | FileKind::MachOFat64) if looks_like_image(data) => macho::read_universal(data),
+            _ => vec![Self::parse(data)],
+        }
+    }
+
+    /// Reads a file that holds one image.
+    pub fn parse(data: &'data [u8]) -> Result<Self, ImageError> {
+        let mut image = match FileKind::parse(data) {
+            Ok(FileKind::Elf64) => elf::read(data)?,
+            Ok(FileKind::Pe64) => pe::read(data)?,
+            Ok(FileKind::MachO64) => macho::read(data)?,
+            Ok(FileKind::Elf32 | FileKind::Pe32 | FileKind::MachO32) => {
+                return Err(ImageError::OtherArchitecture("a 32-bit processor".to_owned()));
+            }
+            _ if data.starts_with(b"\x7fELF") => return Err(ImageError::Damaged("incomplete ELF header".to_owned())),
+            _ => return Err(ImageError::OtherFormat),
+        };
+        image.put_in_order();
+        if image.code.is_empty() { Err(ImageError::NotLoadable("it holds no machine code")) } else { Ok(image) }
+    }
+
+    fn new(data: &'data [u8], format: Format, file: &impl Object<'data>) -> Result<Self, ImageError> {
+        let arch = match (file.architecture(), file.is_little_endian()) {
+            (Architecture::X86_64, true) => Arch::X86_64,
+            (Architecture::Aarch64, true) => Arch::Aarch64,
+            (Architecture::S390x, false) => Arch::S390x,
+            (Architecture::PowerPc64, true) => Arch::Ppc64le,
+            (other, _) => return Err(ImageError::OtherArchitecture(format!("{other:?}").to_lowercase())),
+        };
+        Ok(Self {
+            data,
+            arch,
+            format,
+            base: 0,
+            position_dependent: false,
+            segments: Vec::new(),
+            code: Vec::new(),
+            functions: Vec::new(),
+            pointers: Vec::new(),
+            imports: Vec::new(),
+            exports: Vec::new(),
+            resolvers: Vec::new(),
+            initialisers: Vec::new(),
+            entry: None,
+            needed: Vec::new(),
+            own_name: None,
+            search_path: None,
+        })
+    }
+
+    fn map(&mut self, address: u64, size: u64, file_range: (u64, u64), writable: bool) -> Result<(), ImageError> {
+        let damaged = || ImageError::Damaged(format!("the segment at {address:#x} lies outside the file"));
+        let end = address.checked_add(size).filter(|&end| end < ADDRESS_LIMIT).ok_or_else(damaged)?;
+        let (file_offset, length) = (file_range.0, file_range.1.min(size));
+        let bytes = object::ReadRef::read_bytes_at(self.data, file_offset, length).map_err(|()| damaged())?;
+        let mapped: usize = self.segments.iter().map(|segment| segment.bytes.len()).sum();
+        if mapped + bytes.len() > 2 * self.data.len() || self.segments.len() > 1000 {
+            return Err(ImageError::Damaged("its segments map the same bytes many times".to_owned()));
+        }
+        let place = self.segments.partition_point(|segment| segment.addresses.start <= address);
+        self.segments.insert(place, Segment { addresses: address..end, file_offset, bytes, writable });
+        Ok(())
+    }
+
+    fn add_code(&mut self, address: u64, size: u64) {
+        let length = size.min(self.bytes_at(address).len() as u64);
+        if length > 0 {
+            self.code.push(address..address + length);
+        }
+    }
+
+    fn add_import(&mut self, slot: u64, name: &'data [u8]) {
+        self.pointers.push(Pointer { slot, target: Target::Import(self.imports.len() as u32), fixed: true });
+        self.imports.push(name);
+    }
+
+    fn put_in_order(&mut self) {
+        self.code.sort_by_key(|range| range.start);
+        self.code.dedup_by(|later, earlier| later.start < earlier.end);
+        self.sort_pointers();
+        let code = std::mem::take(&mut self.code);
+        self.functions.retain(|function| range_of(&code, function.start).is_some());
+        self.functions.sort_by_key(|function| (function.start, std::cmp::Reverse(function.size)));
+        self.functions.dedup_by_key(|function| function.start);
+        self.exports.retain(|export| range_of(&code, export.address).is_some());
+        self.initialisers.retain(|&address| range_of(&code, address).is_some());
+        self.resolvers.retain(|&address| range_of(&code, address).is_some());
+        self.resolvers.sort_unstable();
+        self.resolvers.dedup();
+        self.entry = self.entry.filter(|&address| range_of(&code, address).is_some());
+        self.code = code;
+    }
+
+    /// Of two entries for one slot, the earlier wins.
+    fn sort_pointers(&mut self) {
+        self.pointers.retain(|pointer| pointer.slot < ADDRESS_LIMIT);
+        self.pointers.sort_by_key(|pointer| pointer.slot);
+        self.pointers.dedup_by_key(|pointer| pointer.slot);
+    }
+
+    /// The functions in an array of pointers.
+    fn functions_in(&self, start: u64, size: u64) -> Vec<u64> {
+        let local = |pointer: &Pointer| if let Target::Address(address) = pointer.target { Some(address) } else { None };
+        self.pointers_in(start..start.saturating_add(size)).iter().filter_map(local).collect()
+    }
+
+    /// The segment that maps `address`.
+    pub fn segment_at(&self, address: u64) -> Option<&Segment<'data>> {
+        let after = self.segments.partition_point(|segment| segment.addresses.start <= address);
+        self.segments[..after].last().filter(|segment| address < segment.addresses.end)
+    }
+
+    /// The file's bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> &'data [u8] {
+        let rest = |segment: &Segment<'data>| segment.bytes.get((address - segment.addresses.start) as usize..);
+        self.segment_at(address).and_then(rest).unwrap_or_default()
+    }
+
+    /// The eight bytes at `address`, before the loader has patched them.
+    pub fn word_at(&self, address: u64) -> Option<u64> {
+        let bytes = *self.bytes_at(address).first_chunk()?;
+        Some(if self.arch.is_big_endian() { u64::from_be_bytes(bytes) } else { u64::from_le_bytes(bytes) })
+    }
+
+    /// Where `address` is in [`Image::data`].
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        self.segment_at(address).map(|segment| segment.file_offset.saturating_add(address - segment.addresses.start))
+    }
+
+    /// The executable section that holds `address`.
+    pub fn code_at(&self, address: u64) -> Option<&Range<u64>> {
+        range_of(&self.code, address)
+    }
+
+    /// The pointers whose slots start in `slots`.
+    pub fn pointers_in(&self, slots: Range<u64>) -> &[Pointer] {
+        let rest = &self.pointers[self.pointers.partition_point(|pointer| pointer.slot < slots.start)..];
+        &rest[..rest.partition_point(|pointer| pointer.slot < slots.end)]
+    }
+
+    /// The pointer at `slot`.
+    pub fn pointer_at(&self, slot: u64) -> Option<&Pointer> {
+        self.pointers.binary_search_by_key(&slot, |pointer| pointer.slot).ok().map(|index| &self.pointers[index])
+    }
+
+    /// The symbols, as the file spells them, of the functions that start at the sorted addresses `starts`.
+    pub fn names_of(&self, starts: &[u64]) -> Vec<Option<&'data [u8]>> {
+        let mut names = vec![None; starts.len()];
+        for export in &self.exports {
+            if let Ok(index) = starts.binary_search(&export.address) {
+                names[index].get_or_insert(export.name);
+            }
+        }
+        let Ok(file) = object::File::parse(self.data) else { return names };
+        for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
+            if let Ok(index) = starts.binary_search(&symbol.address())
+                && let Ok(name @ [_, ..]) = symbol.name_bytes()
+            {
+                names[index].get_or_insert(if self.format == Format::MachO { macho::plain(name) } else { name });
+            }
+        }
+        names
+    }
+}
+
+fn range_of(ranges: &[Range<u64>], address: u64) -> Option<&Range<u64>> {
+    ranges[..ranges.partition_point(|range| range.start <= address)].last().filter(|range| address < range.end)
+}
