@@ -60,13 +60,18 @@ type Parts<'a> = &'a dyn Fn(&str) -> Option<Bytes>;
 pub(super) fn walk_tar(level: &Level<'_>, bytes: &Bytes) -> io::Result<()> {
     let may_be_part = |name: &str| {
         let has_digest = name.split(|letter: char| !letter.is_ascii_hexdigit()).take(4).any(|run| run.len() == 64);
-        matches!(name, "manifest.json" | "index.json") || name.starts_with("blobs/") || name.ends_with("/layer.tar") || has_digest
+        matches!(name, "manifest.json" | "index.json")
+            || name.starts_with("blobs/")
+            || name.ends_with("/layer.tar")
+            || has_digest
     };
     let kept = tarball::walk(level, bytes, |name, _| if may_be_part(name) { Choice::Keep } else { Choice::Offer })?;
     let kept: FxHashMap<String, Bytes> = kept.into_iter().collect();
     let parts = |name: &str| kept.get(name).cloned();
     match list_images(&parts) {
-        images if images.is_empty() => kept.into_iter().for_each(|(name, bytes)| level.file(&name, bytes, level.walker.nested)),
+        images if images.is_empty() => {
+            kept.into_iter().for_each(|(name, bytes)| level.file(&name, bytes, level.walker.nested))
+        }
         images => walk_images(level, &images, &parts),
     }
     Ok(())
@@ -92,9 +97,16 @@ pub(super) fn walk_folder(level: &Level<'_>, name: &str, folder: &Path) -> bool 
 }
 
 fn list_images(parts: Parts<'_>) -> Vec<SavedImage> {
-    if let Some(manifests) = parts("manifest.json").and_then(|bytes| serde_json::from_slice::<Vec<DockerManifest>>(&bytes).ok()) {
+    if let Some(manifests) =
+        parts("manifest.json").and_then(|bytes| serde_json::from_slice::<Vec<DockerManifest>>(&bytes).ok())
+    {
         let image = |(index, manifest): (usize, DockerManifest)| SavedImage {
-            label: manifest.repo_tags.unwrap_or_default().into_iter().next().unwrap_or_else(|| format!("image-{index}")),
+            label: manifest
+                .repo_tags
+                .unwrap_or_default()
+                .into_iter()
+                .next()
+                .unwrap_or_else(|| format!("image-{index}")),
             layers: manifest.layers.iter().map(|path| tidy(path.as_bytes())).collect(),
         };
         return manifests.into_iter().take(MOST_MANIFESTS).enumerate().map(image).collect();
@@ -103,16 +115,22 @@ fn list_images(parts: Parts<'_>) -> Vec<SavedImage> {
     while let Some(path) = paths.get(next).filter(|_| next < MOST_MANIFESTS).cloned() {
         next += 1;
         // An index may list platforms that were not saved.
-        let Some(document) = parts(&path).and_then(|bytes| serde_json::from_slice::<OciDocument>(&bytes).ok()) else { continue };
+        let Some(document) = parts(&path).and_then(|bytes| serde_json::from_slice::<OciDocument>(&bytes).ok()) else {
+            continue;
+        };
         for manifest in document.manifests.iter().take(MOST_MANIFESTS).map(Descriptor::path) {
             if !paths.contains(&manifest) && paths.len() < MOST_MANIFESTS {
                 paths.push(manifest);
             }
         }
         // Attestations and signatures are manifests too, with layers that are no tars.
-        let layers: Vec<_> = document.layers.iter().filter(|layer| layer.media_type.contains("tar")).map(Descriptor::path).collect();
+        let layers: Vec<_> =
+            document.layers.iter().filter(|layer| layer.media_type.contains("tar")).map(Descriptor::path).collect();
         if !layers.is_empty() {
-            images.push(SavedImage { label: path.rsplit('/').next().unwrap_or_default().chars().take(12).collect(), layers });
+            images.push(SavedImage {
+                label: path.rsplit('/').next().unwrap_or_default().chars().take(12).collect(),
+                layers,
+            });
         }
     }
     images

@@ -211,7 +211,10 @@ impl Level<'_> {
         bytes.try_reserve_exact(rest as usize)?;
         // One byte more, so that the stream reaches its end and checks its sum.
         if stream.take(rest + 1).read_to_end(&mut bytes)? as u64 != rest {
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it does not have the size that the archive states"));
+            return Err(io::Error::new(
+                io::ErrorKind::UnexpectedEof,
+                "it does not have the size that the archive states",
+            ));
         }
         Ok(Some(Bytes::new(bytes)))
     }

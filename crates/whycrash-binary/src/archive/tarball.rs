@@ -55,7 +55,8 @@ impl Read for Rationed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.stream.read(buffer)?;
         let left = self.granted.load(Ordering::Relaxed).checked_sub(count as u64);
-        let left = left.ok_or_else(|| too_large(format!("a member's header exceeds the limit of {LARGEST_HEADER} bytes")))?;
+        let left =
+            left.ok_or_else(|| too_large(format!("a member's header exceeds the limit of {LARGEST_HEADER} bytes")))?;
         self.granted.store(left, Ordering::Relaxed);
         Ok(count)
     }
@@ -87,7 +88,10 @@ pub(super) fn walk(
             let content = if compressed || kind.is_gnu_sparse() {
                 kept_size += if choice == Choice::Keep { size } else { 0 };
                 if kept_size > LARGEST_MEMBER {
-                    return Err(too_large(format!("its layers exceed the limit of {} GiB; decompress it first", LARGEST_MEMBER >> 30)));
+                    return Err(too_large(format!(
+                        "its layers exceed the limit of {} GiB; decompress it first",
+                        LARGEST_MEMBER >> 30
+                    )));
                 }
                 level.read(&name, size, &mut member, choice == Choice::Keep)
             } else {

@@ -70,13 +70,16 @@ impl<'data> Reader<'data> {
                     self.image.map(address, size, header.file_range(endian), flags.contains(elf::PF_W))?;
                     executable.extend(flags.contains(elf::PF_X).then_some((address, size)));
                 }
-                elf::PT_GNU_RELRO if self.constant.is_empty() => self.constant.push(address..address.saturating_add(size)),
+                elf::PT_GNU_RELRO if self.constant.is_empty() => {
+                    self.constant.push(address..address.saturating_add(size))
+                }
                 elf::PT_DYNAMIC => self.dynamic = header.dynamic(endian, self.image.data)?.unwrap_or_default(),
                 _ => {}
             }
         }
         self.constant.extend([".got", ".got.plt"].map(|name| self.section(name)).into_iter().flatten());
-        self.image.base = self.image.segments.first().map_or(0, |first| first.addresses.start.saturating_sub(first.file_offset));
+        self.image.base =
+            self.image.segments.first().map_or(0, |first| first.addresses.start.saturating_sub(first.file_offset));
         for section in self.file.elf_section_table().iter() {
             if section.sh_flags(endian).contains(elf::SHF_EXECINSTR | elf::SHF_ALLOC) {
                 self.image.add_code(section.sh_addr(endian), section.sh_size(endian));
@@ -91,7 +94,8 @@ impl<'data> Reader<'data> {
     fn unwind_table(&self, endian: gimli::RunTimeEndian) -> Option<Range<u64>> {
         self.section(".eh_frame").or_else(|| {
             let mut headers = self.file.elf_program_headers().iter();
-            let address = headers.find(|header| header.p_type(self.endian) == elf::PT_GNU_EH_FRAME)?.p_vaddr(self.endian);
+            let address =
+                headers.find(|header| header.p_type(self.endian) == elf::PT_GNU_EH_FRAME)?.p_vaddr(self.endian);
             let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(address);
             let header = gimli::EhFrameHdr::new(self.image.bytes_at(address), endian).parse(&bases, 8).ok()?;
             Some(header.eh_frame_ptr().direct().ok()?..u64::MAX)
@@ -99,12 +103,14 @@ impl<'data> Reader<'data> {
     }
 
     fn read_unwind_table(&mut self) {
-        let endian = if self.image.arch.is_big_endian() { gimli::RunTimeEndian::Big } else { gimli::RunTimeEndian::Little };
+        let endian =
+            if self.image.arch.is_big_endian() { gimli::RunTimeEndian::Big } else { gimli::RunTimeEndian::Little };
         let Some(place) = self.unwind_table(endian) else { return };
         let table = gimli::EhFrame::new(self.array::<u8>(Some(place.start), Some(place.end - place.start)), endian);
         let bases = gimli::BaseAddresses::default().set_eh_frame(place.start).set_text(0).set_got(0);
         // One entry spans all the stubs of such a section, though each is a function.
-        let stubs: Vec<_> = [".plt", ".plt.got", ".plt.sec", ".iplt"].iter().filter_map(|name| self.section(name)).collect();
+        let stubs: Vec<_> =
+            [".plt", ".plt.got", ".plt.sec", ".iplt"].iter().filter_map(|name| self.section(name)).collect();
         let mut common_entries = rustc_hash::FxHashMap::default();
         let mut entries = table.entries(&bases);
         while let Ok(Some(entry)) = entries.next() {
@@ -129,7 +135,8 @@ impl<'data> Reader<'data> {
         }
         // Nothing else states the table's size, and linkers put another dynamic table right behind it.
         let start = self.value(elf::DT_SYMTAB);
-        let others = self.dynamic.iter().filter(|entry| entry.is_address(self.endian)).map(|entry| entry.val(self.endian));
+        let others =
+            self.dynamic.iter().filter(|entry| entry.is_address(self.endian)).map(|entry| entry.val(self.endian));
         self.array(start, others.filter_map(|other| other.checked_sub(start?)).filter(|&size| size > 0).min())
     }
 
@@ -182,7 +189,12 @@ impl<'data> Reader<'data> {
         self.image.sort_pointers();
     }
 
-    fn apply(&mut self, entry: &Rela64<Endianness>, symbols: &[Sym64<Endianness>], strings: object::StringTable<'data>) {
+    fn apply(
+        &mut self,
+        entry: &Rela64<Endianness>,
+        symbols: &[Sym64<Endianness>],
+        strings: object::StringTable<'data>,
+    ) {
         let endian = self.endian;
         let (relative, resolved, symbolic) = match self.image.arch {
             Arch::X86_64 => (
@@ -195,8 +207,14 @@ impl<'data> Reader<'data> {
                 elf::R_AARCH64_IRELATIVE,
                 [elf::R_AARCH64_ABS64, elf::R_AARCH64_GLOB_DAT, elf::R_AARCH64_JUMP_SLOT],
             ),
-            Arch::S390x => (elf::R_390_RELATIVE, elf::R_390_IRELATIVE, [elf::R_390_64, elf::R_390_GLOB_DAT, elf::R_390_JMP_SLOT]),
-            _ => (elf::R_PPC64_RELATIVE, elf::R_PPC64_IRELATIVE, [elf::R_PPC64_ADDR64, elf::R_PPC64_GLOB_DAT, elf::R_PPC64_JMP_SLOT]),
+            Arch::S390x => {
+                (elf::R_390_RELATIVE, elf::R_390_IRELATIVE, [elf::R_390_64, elf::R_390_GLOB_DAT, elf::R_390_JMP_SLOT])
+            }
+            _ => (
+                elf::R_PPC64_RELATIVE,
+                elf::R_PPC64_IRELATIVE,
+                [elf::R_PPC64_ADDR64, elf::R_PPC64_GLOB_DAT, elf::R_PPC64_JMP_SLOT],
+            ),
         };
         let (slot, kind, addend) = (entry.r_offset(endian), entry.r_type(endian, false), entry.r_addend(endian) as u64);
         if kind == relative {
@@ -262,13 +280,19 @@ impl<'data> Reader<'data> {
         self.image.initialisers = initialisers;
 
         let (endian, strings) = (self.endian, self.strings());
-        let names = |tag| self.dynamic.iter().filter(move |entry| entry.tag(endian) == tag).flat_map(move |entry| entry.string(endian, strings));
+        let names = |tag| {
+            self.dynamic
+                .iter()
+                .filter(move |entry| entry.tag(endian) == tag)
+                .flat_map(move |entry| entry.string(endian, strings))
+        };
         self.image.needed = names(elf::DT_NEEDED).collect();
         self.image.own_name = names(elf::DT_SONAME).next();
         self.image.search_path = names(elf::DT_RUNPATH).chain(names(elf::DT_RPATH)).next();
 
         // Old linkers give a library an entry point that nothing runs.
-        let has_interpreter = self.file.elf_program_headers().iter().any(|header| header.p_type(endian) == elf::PT_INTERP);
+        let has_interpreter =
+            self.file.elf_program_headers().iter().any(|header| header.p_type(endian) == elf::PT_INTERP);
         let marked = self.value(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
         if self.image.position_dependent || marked || (has_interpreter && self.image.own_name.is_none()) {
             self.image.entry = Some(self.file.entry());

@@ -26,7 +26,9 @@ pub(super) fn read_universal(data: &[u8]) -> Vec<Result<Image<'_>, ImageError>> 
     fn parts<Part: FatArch>(data: &[u8]) -> object::Result<Vec<Result<Image<'_>, ImageError>>> {
         Ok(MachOFatFile::<Part>::parse(data)?.arches().iter().map(|part| Image::parse(part.data(data)?)).collect())
     }
-    parts::<FatArch32>(data).or_else(|error| parts::<FatArch64>(data).or(Err(error))).unwrap_or_else(|error| vec![Err(error.into())])
+    parts::<FatArch32>(data)
+        .or_else(|error| parts::<FatArch64>(data).or(Err(error)))
+        .unwrap_or_else(|error| vec![Err(error.into())])
 }
 
 pub(super) fn read(data: &[u8]) -> Result<Image<'_>, ImageError> {
@@ -78,18 +80,26 @@ impl<'data> Reader<'data> {
                     has_fixups = true;
                     self.read_opcodes(opcodes)?;
                 }
-                LoadCommandVariant::LinkeditData(chains) if command.cmd() == macho::LC_DYLD_CHAINED_FIXUPS && !has_fixups => {
+                LoadCommandVariant::LinkeditData(chains)
+                    if command.cmd() == macho::LC_DYLD_CHAINED_FIXUPS && !has_fixups =>
+                {
                     has_fixups = true;
                     self.read_chains(chains)?;
                 }
-                LoadCommandVariant::LinkeditData(list) if command.cmd() == macho::LC_FUNCTION_STARTS && self.image.functions.is_empty() => {
+                LoadCommandVariant::LinkeditData(list)
+                    if command.cmd() == macho::LC_FUNCTION_STARTS && self.image.functions.is_empty() =>
+                {
                     let mut starts = list.function_starts(ENDIAN, self.image.data, self.image.base)?;
                     while let Ok(Some(start)) = starts.next() {
                         self.image.functions.push(DeclaredFunction { start, size: u64::MAX });
                     }
                 }
-                LoadCommandVariant::EntryPoint(main) => self.image.entry = self.image.base.checked_add(main.entryoff.get(ENDIAN)),
-                LoadCommandVariant::Dylib(library) => self.image.needed.extend(command.string(ENDIAN, library.dylib.name)),
+                LoadCommandVariant::EntryPoint(main) => {
+                    self.image.entry = self.image.base.checked_add(main.entryoff.get(ENDIAN))
+                }
+                LoadCommandVariant::Dylib(library) => {
+                    self.image.needed.extend(command.string(ENDIAN, library.dylib.name))
+                }
                 LoadCommandVariant::IdDylib(own) => self.image.own_name = command.string(ENDIAN, own.dylib.name).ok(),
                 _ => {}
             }
@@ -109,7 +119,8 @@ impl<'data> Reader<'data> {
                 self.image.initialisers = self.image.functions_in(address, size);
             } else if flags.typ() == macho::S_INIT_FUNC_OFFSETS {
                 let offsets = self.image.bytes_at(address).as_chunks().0.iter().take(size as usize / 4);
-                self.image.initialisers = offsets.map(|&offset| self.image.base + u64::from(u32::from_le_bytes(offset))).collect();
+                self.image.initialisers =
+                    offsets.map(|&offset| self.image.base + u64::from(u32::from_le_bytes(offset))).collect();
             }
         }
     }
@@ -128,7 +139,11 @@ impl<'data> Reader<'data> {
     fn bind(&mut self, slot: u64, name: &'data [u8], addend: i64) {
         match self.defined.get(name) {
             Some(address) => {
-                self.image.pointers.push(Pointer { slot, target: Target::Address(address.wrapping_add_signed(addend)), fixed: true });
+                self.image.pointers.push(Pointer {
+                    slot,
+                    target: Target::Address(address.wrapping_add_signed(addend)),
+                    fixed: true,
+                });
             }
             None => self.image.add_import(slot, plain(name)),
         }
@@ -137,7 +152,11 @@ impl<'data> Reader<'data> {
     /// Binds come first, because a lazy slot is also rebased, to the code that binds it.
     fn read_opcodes(&mut self, opcodes: &DyldInfoCommand<Endianness>) -> Result<(), ImageError> {
         let data = self.image.data;
-        for mut binds in [opcodes.binds(ENDIAN, data, 8)?, opcodes.lazy_binds(ENDIAN, data, 8)?, opcodes.weak_binds(ENDIAN, data, 8)?] {
+        for mut binds in [
+            opcodes.binds(ENDIAN, data, 8)?,
+            opcodes.lazy_binds(ENDIAN, data, 8)?,
+            opcodes.weak_binds(ENDIAN, data, 8)?,
+        ] {
             while let Ok(Some(bind)) = binds.next()
                 && let Some(slot) = self.slot(bind.segment_index.into(), bind.segment_offset)
             {

@@ -260,7 +260,8 @@ impl<'data> Image<'data> {
 
     /// The functions in an array of pointers.
     fn functions_in(&self, start: u64, size: u64) -> Vec<u64> {
-        let local = |pointer: &Pointer| if let Target::Address(address) = pointer.target { Some(address) } else { None };
+        let local =
+            |pointer: &Pointer| if let Target::Address(address) = pointer.target { Some(address) } else { None };
         self.pointers_in(start..start.saturating_add(size)).iter().filter_map(local).collect()
     }
 

@@ -55,7 +55,9 @@ fn directory(file: &PeFile64<'_>, image: &Image<'_>, index: usize) -> Option<(u6
 fn read_functions(file: &PeFile64<'_>, image: &mut Image<'_>) {
     let Some((address, size)) = directory(file, image, pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION) else { return };
     let bytes = image.bytes_at(address);
-    let Ok((words, _)) = object::slice_from_bytes::<U32<LittleEndian>>(bytes, size.min(bytes.len()) / 4) else { return };
+    let Ok((words, _)) = object::slice_from_bytes::<U32<LittleEndian>>(bytes, size.min(bytes.len()) / 4) else {
+        return;
+    };
     for entry in words.chunks_exact(if image.arch == Arch::X86_64 { 3 } else { 2 }) {
         let word = |index: usize| u64::from(entry[index].get(LittleEndian));
         let start = image.base + word(0);
@@ -113,7 +115,8 @@ fn read_start_up(file: &PeFile64<'_>, image: &mut Image<'_>) {
     if let Some((address, _)) = directory(file, image, pe::IMAGE_DIRECTORY_ENTRY_TLS)
         && let Some(first) = image.word_at(address + TLS_CALLBACKS)
     {
-        let callbacks = (first..super::ADDRESS_LIMIT).step_by(8).map_while(|slot| image.word_at(slot).filter(|&word| word != 0));
+        let callbacks =
+            (first..super::ADDRESS_LIMIT).step_by(8).map_while(|slot| image.word_at(slot).filter(|&word| word != 0));
         image.initialisers = callbacks.collect();
     }
     if file.nt_headers().file_header.characteristics.get(LittleEndian).contains(pe::IMAGE_FILE_DLL) {
