@@ -1,1 +1,75 @@
-//! Managed runtimes, read through their own descriptions of their structures.
+//! Managed runtimes: one folder each, behind the interface in [`ManagedRuntime`].
+
+use whycrash_model::{Crash, Fact, Frame, HeapObject};
+
+use crate::{Cursor, Process, ThreadState};
+
+/// The runtimes that a process hosts. It may have several, such as a JVM inside Python.
+pub(crate) fn recognise(_process: &Process) -> Vec<Box<dyn ManagedRuntime>> {
+    Vec::new()
+}
+
+/// What a runtime knows about its own process. Every walk must be bounded, and may fail.
+pub trait ManagedRuntime: Send + Sync {
+    /// Starts on one thread's stack. `None` if the runtime has nothing to say about it.
+    fn walker<'a>(&'a self, _process: &'a Process, _thread: &ThreadState) -> Option<Box<dyn ThreadWalker + 'a>> {
+        None
+    }
+
+    /// The name that the runtime gave a thread.
+    fn thread_name(&self, _process: &Process, _thread: &ThreadState) -> Option<String> {
+        None
+    }
+
+    /// Sets [`Crash::runtime`], and adds observations and gaps. The fault and the threads are already filled in.
+    fn describe(&self, process: &Process, crash: &mut Crash);
+
+    /// What `address` is to the runtime.
+    fn locate(&self, _process: &Process, _address: u64) -> Option<ManagedPlace> {
+        None
+    }
+}
+
+/// A runtime's part in unwinding one thread. It sees the frames in order, innermost first, those of handlers included.
+///
+/// The unwinder takes the frames as they are. It folds recursion afterwards, by pc, function and line.
+pub trait ThreadWalker {
+    /// Names and leaves a frame of code that the runtime generated. It is asked before any unwind table.
+    fn step(&mut self, _frame: &Cursor) -> Option<RuntimeStep> {
+        None
+    }
+
+    /// The caller of a native frame that no unwind table covers. It is asked before frame pointers and scanning.
+    fn resume(&mut self, _frame: &Cursor) -> Option<Cursor> {
+        None
+    }
+
+    /// The interpreted frames that a native frame runs, innermost first. They are listed above it.
+    fn hosted(&mut self, _frame: &Cursor, _caller: Option<&Cursor>) -> Vec<Frame> {
+        Vec::new()
+    }
+
+    /// The frames that found no place, because the native stack ended early. They are listed last.
+    fn remaining(&mut self) -> Vec<Frame> {
+        Vec::new()
+    }
+}
+
+/// One physical frame of generated code.
+pub struct RuntimeStep {
+    /// The methods that it runs, the inlined ones first. The unwinder sets their `pc` and `trust`.
+    pub frames: Vec<Frame>,
+    /// Its caller. With `None`, unwind tables, frame pointers and scanning are tried.
+    pub caller: Option<Cursor>,
+}
+
+/// What an address is to a runtime.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ManagedPlace {
+    /// Generated code, with the methods that run there, the inlined ones first.
+    Code(Vec<Frame>),
+    /// Part of an object.
+    Object(Fact<HeapObject>),
+    /// Anything else, in a few words: `the Java heap`.
+    Region(String),
+}

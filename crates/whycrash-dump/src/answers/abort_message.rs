@@ -1,0 +1,48 @@
+//! The message with which glibc aborted.
+//!
+//! `__abort_msg` points at a mapping of its own that holds its size and then the text. It is found by that shape,
+//! so neither the library's file nor a static program's symbols are needed.
+
+use whycrash_model::{Fact, Observation};
+
+use crate::{LoadedModule, Process};
+
+const PAGE_SIZE: u64 = 4096;
+const LARGEST_RECORD: u64 = 64 << 10;
+/// How much of the end of a module is searched. The C library is linked last, so its variables come last.
+const MOST_SEARCHED: u64 = 1 << 20;
+const LONGEST_MESSAGE: usize = 1024;
+
+pub(super) fn find(process: &Process) -> Option<Fact<Observation>> {
+    let is_libc = |module: &&LoadedModule| module.name().starts_with("libc.so") || module.name().starts_with("libc-2.");
+    let is_program = |module: &&LoadedModule| Some(module.name()) == process.facts.process.name.as_deref();
+    let module = process.modules().iter().find(is_libc).or_else(|| process.modules().iter().find(is_program))?.range;
+    let start = module.end.saturating_sub(MOST_SEARCHED).max(module.start) & !7;
+    let segments = process.dumped().segments_from(start).iter().take_while(|segment| segment.range.start < module.end);
+    let is_variable = |start| {
+        process.mapping_at(start).and_then(|mapping| mapping.permissions).is_some_and(|permissions| permissions.write)
+    };
+    let message = segments.filter(|segment| is_variable(segment.range.start)).find_map(|segment| {
+        let from = segment.range.start.max(start);
+        let bytes = process.dumped().bytes(from, (segment.range.end.min(module.end) - from) as usize);
+        process
+            .words
+            .each(&bytes)
+            .filter(|&word| word != 0 && word % PAGE_SIZE == 0)
+            .find_map(|word| message_at(process, word))
+    })?;
+    let observation = Observation::from_abort_message(&message).unwrap_or(Observation::LastWords { message });
+    Some(Fact::stated(observation, "core: glibc's abort message"))
+}
+
+fn message_at(process: &Process, address: u64) -> Option<String> {
+    process.mapping_at(address).filter(|mapping| mapping.path.is_none())?;
+    let size =
+        process.unsigned(address, 4).filter(|size| size % PAGE_SIZE == 0 && (1..=LARGEST_RECORD).contains(size))?;
+    let bytes = process.dumped().bytes(address.checked_add(4)?, size as usize - 4);
+    let (text, padding) = bytes.split_at(memchr::memchr(0, &bytes)?);
+    // Every message of glibc's ends its line.
+    let text = std::str::from_utf8(text).ok()?.strip_suffix('\n')?;
+    let is_text = text.chars().all(|letter| !letter.is_control() || letter.is_whitespace());
+    (is_text && padding.iter().all(|&byte| byte == 0)).then(|| text.trim().chars().take(LONGEST_MESSAGE).collect())
+}

@@ -1,0 +1,77 @@
+//! Answers to the questions that rules ask of a dump.
+
+mod abort_message;
+mod exception;
+mod float_mask;
+
+use whycrash_binary::ModuleId;
+use whycrash_model::{Crash, Fact, Inspector, Observation, Question, Signal};
+
+use crate::runtimes::ManagedPlace;
+use crate::{Dump, Process};
+
+/// Bytes of code on each side of the pc that are compared with the file.
+const COMPARED_CODE: u64 = 32;
+
+impl Inspector for Dump {
+    fn answer(&self, crash: &Crash, question: &Question) -> Vec<Fact<Observation>> {
+        let process = self.process();
+        let answer = match question {
+            Question::Variable(register) => variable(process, crash, register),
+            Question::Object(address) => object(self, *address),
+            Question::Symbol(address) => symbol(process, *address),
+            Question::CodeIntegrity => crash.pc().and_then(|pc| changed_code(process, pc)),
+            Question::FileSize(path) => file_size(process, path),
+            Question::FloatMaskChangers => return float_mask::changers(process),
+            Question::ThrownException => exception::being_handled(process, crash).map(|thrown| thrown.observation()),
+            Question::Guard(_) => None,
+        };
+        answer.into_iter().collect()
+    }
+}
+
+/// Adds what a process that aborted left in its memory about the reason.
+pub(crate) fn add_last_words(process: &Process, crash: &mut Crash) {
+    if crash.fault.signal.as_ref().is_some_and(|signal| signal.value == Signal::Abrt) {
+        crash.observations.extend(abort_message::find(process));
+        let uncaught = exception::being_handled(process, crash).filter(|thrown| !thrown.has_handler);
+        crash.observations.extend(uncaught.map(|thrown| thrown.observation()));
+    }
+}
+
+fn variable(_process: &Process, _crash: &Crash, _register: &str) -> Option<Fact<Observation>> {
+    None
+}
+
+fn object(dump: &Dump, address: u64) -> Option<Fact<Observation>> {
+    dump.runtimes().iter().find_map(|runtime| match runtime.locate(dump.process(), address)? {
+        ManagedPlace::Object(object) => Some(object.with(Observation::Object(object.value.clone()))),
+        _ => None,
+    })
+}
+
+fn symbol(process: &Process, address: u64) -> Option<Fact<Observation>> {
+    let source = format!("symbols of {}", process.module_at(address)?.name());
+    Some(Fact::stated(Observation::Symbol { address, name: process.symbol_at(address)?.0.name }, source))
+}
+
+/// The bytes near `pc` from the first to the last that differ from the file's.
+fn changed_code(process: &Process, pc: u64) -> Option<Fact<Observation>> {
+    let module = process.module_at(pc).filter(|module| !module.is_unverifiable)?;
+    let start = (pc.saturating_sub(COMPARED_CODE)..=pc)
+        .find(|&start| process.dumped().segment_at(start).is_some() && process.is_executable(start))?;
+    let in_memory = process.dumped().bytes(start, (pc - start + COMPARED_CODE) as usize);
+    let in_file = process.file_bytes(start);
+    let mut differing =
+        in_memory.iter().zip(in_file).enumerate().filter(|(_, (one, other))| one != other).map(|(at, _)| at);
+    let first = differing.next()?;
+    let changed = first..=differing.next_back().unwrap_or(first);
+    let (in_memory, in_file) = (in_memory[changed.clone()].to_vec(), in_file[changed].to_vec());
+    let observation = Observation::CodeChanged { address: start + first as u64, in_memory, in_file };
+    Some(Fact::stated(observation, format!("the dump's memory and {}", module.name())))
+}
+
+fn file_size(process: &Process, path: &str) -> Option<Fact<Observation>> {
+    let size = process.files().file_size(&ModuleId { path: path.to_owned(), ..ModuleId::default() })?;
+    Some(Fact::stated(Observation::FileSize { path: path.to_owned(), size }, "the file as it is now"))
+}

@@ -1,0 +1,254 @@
+//! An opened dump, and the [`Crash`] that it holds.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use whycrash_binary::Modules;
+use whycrash_binary::compression::Compression;
+use whycrash_isa::{Arch, Registers};
+use whycrash_model::{Crash, Fault, Observation, Signal, Thread};
+
+use crate::elf_core::ElfCore;
+use crate::runtimes::{self, ManagedRuntime};
+use crate::unwind::{self, Entry, Listing, MOST_LISTED_FRAMES, Unwinder, Walk};
+use crate::{
+    Error, Process, Source, ThreadState, answers, excerpts, minidump, missing_files, origin, spill, stack_extent,
+};
+
+/// The bytes that tell the formats apart.
+const PREFIX_SIZE: usize = 64;
+/// The most frames that are listed for all threads together. Each thread after that gets a few.
+const MOST_FRAMES_IN_ALL: usize = 1 << 18;
+const FEW_FRAMES: usize = 8;
+/// The most signal frames of one thread that are returned.
+const MOST_INTERRUPTIONS: usize = 64;
+
+/// Which threads to unwind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threads {
+    /// Only the one that crashed.
+    Crashed,
+    /// Every one.
+    All,
+}
+
+/// A core or minidump. It answers the rules' questions as an [`Inspector`](whycrash_model::Inspector).
+pub struct Dump {
+    process: Process,
+    core: Option<ElfCore>,
+    runtimes: Vec<Box<dyn ManagedRuntime>>,
+}
+
+/// A thread whose frames have not been named yet.
+struct Unwound {
+    thread: Thread,
+    frames: Listing,
+    handler_frames: Listing,
+    is_cut: bool,
+}
+
+impl Dump {
+    /// Whether `prefix`, the first 64 bytes of an uncompressed file, starts a core or minidump.
+    pub fn recognises(prefix: &[u8]) -> bool {
+        ElfCore::recognises(prefix) || minidump::is_minidump(prefix)
+    }
+
+    /// Opens a plain or compressed dump. `path` may lead to a pipe.
+    pub fn open(path: &Path, files: Arc<Modules>) -> Result<Self, Error> {
+        let name = path.display().to_string();
+        let unreadable = |cause| Error::Unreadable { name: name.clone(), cause };
+        let file = File::open(path).map_err(unreadable)?;
+        if !file.metadata().map_err(unreadable)?.is_file() {
+            return Self::from_reader(&name, file, files);
+        }
+        let mut source = Source::new(&name, file).map_err(unreadable)?;
+        if Compression::sniff(&source.bytes(0, PREFIX_SIZE)).is_some() {
+            source = spill::spill(&name, File::open(path).map_err(unreadable)?)?;
+        }
+        Self::from_source(source.located_at(path), files)
+    }
+
+    /// Reads a plain or compressed dump from a stream. `name` is for messages.
+    pub fn from_reader(name: &str, reader: impl Read, files: Arc<Modules>) -> Result<Self, Error> {
+        Self::from_source(spill::spill(name, reader)?, files)
+    }
+
+    /// Reads an uncompressed dump.
+    pub fn from_source(source: Source, files: Arc<Modules>) -> Result<Self, Error> {
+        let (prefix, source) = (source.bytes(0, PREFIX_SIZE), Arc::new(source));
+        if ElfCore::recognises(&prefix) {
+            let core = ElfCore::parse(source)?;
+            let dump = Self::from_process(core.process(files)?);
+            Ok(Self { core: Some(core), ..dump })
+        } else if minidump::is_minidump(&prefix) {
+            Ok(Self::from_process(minidump::read(source, files)?))
+        } else {
+            Err(Error::foreign(&source.name, &prefix))
+        }
+    }
+
+    /// Takes a process that a reader has filled in.
+    pub fn from_process(process: Process) -> Self {
+        Self { runtimes: runtimes::recognise(&process), process, core: None }
+    }
+
+    /// The process that it shows.
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// The structure of its file, if that is an ELF core.
+    pub fn core(&self) -> Option<&ElfCore> {
+        self.core.as_ref()
+    }
+
+    pub(crate) fn runtimes(&self) -> &[Box<dyn ManagedRuntime>] {
+        &self.runtimes
+    }
+
+    /// The facts of the crash, with the crashed thread first.
+    pub fn crash(&self, threads: Threads) -> Crash {
+        let process = &self.process;
+        let source = process.dumped().source();
+        let mut crash = Crash { inputs: vec![source.name.clone()], holds_private_data: true, ..process.facts.clone() };
+        crash.modules.splice(..0, process.modules().iter().map(|module| module.describe()));
+        if let Some(damage) = &source.damage {
+            crash.note_gap(format!("The compressed stream is cut short or damaged: {damage}."), None);
+        }
+        let unwound = self.unwind_threads(threads, &mut crash);
+        let listings = unwound.iter().flat_map(|thread| [&thread.frames, &thread.handler_frames]);
+        let modules = unwind::load_names(process, listings);
+        for thread in unwound {
+            thread.note_limits(&mut crash);
+            thread.thread.stack.inspect(|&stack| stack_extent::mark(&mut crash.mappings, stack));
+            crash.threads.push(thread.named(process));
+        }
+        excerpts::add(process, &mut crash);
+        answers::add_last_words(process, &mut crash);
+        missing_files::note(process, &modules, &mut crash);
+        self.runtimes.iter().for_each(|runtime| runtime.describe(process, &mut crash));
+        crash
+    }
+
+    /// The named frames of one thread from its registers on, those of handlers included.
+    pub fn thread(&self, state: &ThreadState) -> Thread {
+        let walk = Unwinder::new(&self.process, &self.runtimes).walk(state);
+        self.fold(state, &walk, 0, MOST_LISTED_FRAMES).named(&self.process)
+    }
+
+    /// The registers in each signal frame on a thread's stack, innermost first. Empty if it is in no handler.
+    pub fn interrupted_registers(&self, state: &ThreadState) -> Vec<Registers> {
+        let walk = Unwinder::new(&self.process, &self.runtimes).walk(state);
+        let outermost = &walk.interruptions[walk.interruptions.len().saturating_sub(MOST_INTERRUPTIONS)..];
+        outermost.iter().filter_map(|interruption| Some(interruption.frame(&self.process)?.registers)).collect()
+    }
+
+    /// Sets the original fault, and returns its thread and then the others that are wanted.
+    fn unwind_threads(&self, threads: Threads, crash: &mut Crash) -> Vec<Unwound> {
+        let states = &self.process.threads;
+        let mut unwinder = Unwinder::new(&self.process, &self.runtimes);
+        let mut unwound = Vec::new();
+        let mut crashed = None;
+        if let Some((index, walk, origin)) = self.find_fault(&mut unwinder) {
+            crashed = Some(index);
+            crash.fault = origin.fault;
+            if crash.fault.signal.is_some() && self.process.facts.fault.signal.is_none() {
+                crash.observations.retain(|fact| !matches!(fact.value, Observation::DumpRequested { .. }));
+            }
+            let mut thread = self.fold(&states[index], &walk, origin.position, MOST_LISTED_FRAMES);
+            thread.thread.crashed = true;
+            thread.name_by_faulting_instruction(crash);
+            unwound.push(thread);
+        }
+        let mut listed = 0;
+        let others = states.iter().enumerate().filter(|(index, _)| Some(*index) != crashed);
+        for (_, state) in others.take_while(|_| threads == Threads::All) {
+            let limit = if listed < MOST_FRAMES_IN_ALL { MOST_LISTED_FRAMES } else { FEW_FRAMES };
+            let thread = self.fold(state, &unwinder.walk(state), 0, limit);
+            listed += thread.frames.entries().count();
+            unwound.push(thread);
+        }
+        unwound
+    }
+
+    /// The index of the thread that faulted, its frames and the fault.
+    fn find_fault(&self, unwinder: &mut Unwinder<'_>) -> Option<(usize, Walk, origin::Origin)> {
+        let process = &self.process;
+        let (signalled, state) = process.threads.iter().enumerate().find(|(_, state)| state.crashed)?;
+        let walk = unwinder.walk(state);
+        if let Some(origin) = origin::beneath_handlers(process, state, &walk) {
+            return Some((signalled, walk, origin));
+        }
+        let others = process.threads.iter().enumerate().filter(|(_, state)| !state.crashed);
+        let elsewhere = others.take_while(|_| origin::may_be_elsewhere(process)).find_map(|(index, state)| {
+            let walk = unwinder.walk(state);
+            let mut origin = origin::beneath_handlers(process, state, &walk)?;
+            // A runtime may be handling a fault that it meant to cause.
+            if origin.fault.final_signal.is_some() || process.facts.fault.signal.is_none() {
+                origin::doubt(&mut origin.fault);
+            }
+            Some((index, walk, origin))
+        });
+        let own = || (signalled, walk, origin::Origin { position: 0, fault: origin::without_handler(process, state) });
+        Some(elsewhere.unwrap_or_else(own))
+    }
+
+    /// Folds the frames before `position` as those of handlers, and the rest as the thread's own.
+    fn fold(&self, state: &ThreadState, walk: &Walk, position: usize, limit: usize) -> Unwound {
+        let (handlers, own) = walk.order.split_at(position.min(walk.order.len()));
+        let own_stack_pointers = walk.stack_pointers.iter().filter(|(at, _)| *at >= position).map(|(_, sp)| *sp);
+        let stack = state.stack.or_else(|| stack_extent::find(&self.process, &own_stack_pointers.collect::<Vec<_>>()));
+        Unwound {
+            thread: Thread { stack, crashed: false, ..self.bare_thread(state) },
+            frames: Listing::fold(&walk.entries, own, limit),
+            handler_frames: Listing::fold(&walk.entries, handlers, limit),
+            is_cut: walk.is_cut,
+        }
+    }
+
+    pub(crate) fn bare_thread(&self, state: &ThreadState) -> Thread {
+        let name = self.runtimes.iter().find_map(|runtime| runtime.thread_name(&self.process, state));
+        Thread { id: state.id, name: name.or_else(|| state.name.clone()), crashed: state.crashed, ..Thread::default() }
+    }
+}
+
+impl Unwound {
+    /// Where the system reports the pc after the faulting instruction, that may be in another line or function.
+    fn name_by_faulting_instruction(&mut self, crash: &Crash) {
+        let Fault { signal: Some(signal), code, .. } = &crash.fault else { return };
+        let is_past = match crash.arch {
+            Some(Arch::S390x) => matches!(signal.value, Signal::Ill | Signal::Fpe | Signal::Trap),
+            Some(Arch::X86_64 | Arch::X86) => signal.value == Signal::Trap,
+            _ => false,
+        };
+        let first = self.frames.runs.iter_mut().flat_map(|run| &mut run.entries).find_map(|entry| match entry {
+            Entry::Native(site) => Some(site),
+            Entry::Managed(_) => None,
+        });
+        if let Some(site) = first.filter(|site| is_past && Some(site.pc) == crash.pc())
+            && !code.as_ref().is_some_and(|code| code.value.is_software())
+        {
+            site.lookup_pc = site.pc.saturating_sub(1);
+        }
+    }
+
+    fn note_limits(&self, crash: &mut Crash) {
+        if self.is_cut {
+            crash.note_gap("A stack is too deep to be walked to its end.", None);
+        } else if self.frames.omitted > 0 && self.thread.crashed {
+            crash.note_gap(
+                format!("{} frames in the middle of the crashed thread's stack are left out.", self.frames.omitted),
+                None,
+            );
+        } else if self.frames.omitted > 0 {
+            crash.note_gap("Frames in the middle of other threads' deep stacks are left out.", None);
+        }
+    }
+
+    fn named(self, process: &Process) -> Thread {
+        let (frames, handler_frames) = (unwind::name(process, self.frames), unwind::name(process, self.handler_frames));
+        Thread { frames, handler_frames, ..self.thread }
+    }
+}

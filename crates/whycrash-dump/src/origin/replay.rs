@@ -1,0 +1,61 @@
+//! Tells whether an instruction would fault if it ran now.
+
+use whycrash_isa::{Access, Arch, InstructionKind, Registers};
+use whycrash_model::{Fault, FaultCode, MappingKind, Signal};
+
+use crate::Process;
+
+const SOURCE: &str = "core: the interrupted instruction";
+/// x86 sets this flag in the state that it saves for a faulting instruction, and not for an interrupt or system call.
+const RESUME_FLAG: u64 = 1 << 16;
+/// How far below the main stack an access makes it grow, by the usual limit.
+const STACK_GROWTH: u64 = 8 << 20;
+
+pub(super) fn resumes_after_fault(registers: &Registers) -> bool {
+    registers.get("eflags").is_some_and(|flags| flags & RESUME_FLAG != 0)
+}
+
+/// The reason that the kernel gives for a failed access to `address`.
+pub(super) fn code_for(process: &Process, address: u64) -> Option<FaultCode> {
+    match process.mapping_at(address) {
+        Some(_) => Some(FaultCode::AccessDenied),
+        None => process.facts.all_mappings_known.then_some(FaultCode::Unmapped),
+    }
+}
+
+/// The signal, code and address with which the instruction at the pc cannot but fault.
+pub(super) fn fault(process: &Process, registers: &Registers) -> Option<Fault> {
+    let arch = process.arch()?;
+    let pc = registers.get(arch.program_counter())?;
+    let segfault = |address| Fault::from_siginfo(Signal::Segv, code_for(process, address), Some(address), SOURCE);
+    if is_refused(process, pc, Access::Execute) {
+        return Some(segfault(pc));
+    }
+    let instruction = process.instruction_at(pc)?;
+    let signal = match instruction.kind {
+        InstructionKind::Trap if arch == Arch::Aarch64 && instruction.mnemonic == "brk" => Signal::Trap,
+        InstructionKind::Trap if instruction.mnemonic.starts_with("ud") => Signal::Ill,
+        InstructionKind::Invalid => Signal::Ill,
+        _ => {
+            let mut accesses =
+                instruction.memory.iter().filter_map(|operand| Some((operand.address(registers)?, operand.access)));
+            return accesses
+                .find(|&(address, access)| is_refused(process, address, access))
+                .map(|(address, _)| segfault(address));
+        }
+    };
+    Some(Fault::from_siginfo(signal, None, None, SOURCE))
+}
+
+fn is_refused(process: &Process, address: u64, access: Access) -> bool {
+    let Some(mapping) = process.mapping_at(address) else {
+        let stack = process.mappings_from(address).first().filter(|next| next.kind == MappingKind::Stack);
+        let would_grow = stack.is_some_and(|stack| stack.range.end - address < STACK_GROWTH);
+        return process.facts.all_mappings_known && !would_grow;
+    };
+    mapping.permissions.is_some_and(|permissions| match access {
+        Access::Read => !permissions.read && !permissions.write && !permissions.execute,
+        Access::Write => !permissions.write,
+        Access::Execute => !permissions.execute,
+    })
+}

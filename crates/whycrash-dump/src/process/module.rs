@@ -1,0 +1,75 @@
+//! An executable or library in the process, and the way to its files.
+
+use std::sync::{Arc, OnceLock};
+
+use whycrash_binary::{Bytes, ModuleFile, ModuleId, Modules};
+use whycrash_model::{AddressRange, Module, file_name};
+
+use super::DumpedMemory;
+
+/// The largest module that is copied out of the dump when its file is missing.
+const LARGEST_IMAGE: u64 = 48 << 20;
+
+/// An executable or library in the process.
+pub struct LoadedModule {
+    /// Its path, and what tells its files from those of another build.
+    pub id: ModuleId,
+    /// Its addresses, from its load base on.
+    pub range: AddressRange,
+    /// Its version.
+    pub version: Option<String>,
+    /// Whether the dump holds its code and constants, so that they can stand in for a missing file.
+    pub is_dumped: bool,
+    /// Whether the dump holds nothing against which its file could be checked.
+    pub is_unverifiable: bool,
+    file: OnceLock<Arc<ModuleFile>>,
+}
+
+impl LoadedModule {
+    /// A module whose files have not been looked for yet.
+    pub fn new(id: ModuleId, range: AddressRange) -> Self {
+        Self { id, range, version: None, is_dumped: false, is_unverifiable: false, file: OnceLock::new() }
+    }
+
+    /// The same module with its files settled.
+    pub(crate) fn with_file(self, file: Arc<ModuleFile>) -> Self {
+        Self { file: file.into(), ..self }
+    }
+
+    /// Its file name.
+    pub fn name(&self) -> &str {
+        file_name(&self.id.path)
+    }
+
+    pub(super) fn file(&self, files: &Modules, memory: &DumpedMemory) -> &ModuleFile {
+        self.file.get_or_init(|| {
+            let found = files.get(&self.id);
+            if found.executable().is_some() || !self.is_dumped { found } else { self.copy_of_image(files, memory) }
+        })
+    }
+
+    /// The module as the dump holds it, with zeros between its segments.
+    pub(crate) fn copy_of_image(&self, files: &Modules, memory: &DumpedMemory) -> Arc<ModuleFile> {
+        let base = self.range.start;
+        let mut image = vec![0; if self.range.size() > LARGEST_IMAGE { 0 } else { self.range.size() as usize }];
+        for segment in memory.segments_from(base) {
+            let start = segment.range.start.max(base);
+            let Some(rest) = usize::try_from(start - base).ok().and_then(|offset| image.get_mut(offset..)) else {
+                break;
+            };
+            let size = (segment.range.end - start).min(rest.len() as u64) as usize;
+            memory.read_some(start, &mut rest[..size]);
+        }
+        files.from_memory(&self.id, base, Bytes::new(image))
+    }
+
+    pub(crate) fn describe(&self) -> Module {
+        Module {
+            path: self.id.path.clone(),
+            range: Some(self.range),
+            build_id: self.id.build_id.clone(),
+            version: self.version.clone(),
+            ..Module::default()
+        }
+    }
+}
