@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use whycrash_isa::Arch;
 
-use crate::{Bytes, Format, ObjectFile};
+use crate::{Bytes, Format, ObjectFile, platform};
 
 /// A module as a dump describes it: enough to find its files and to tell them from those of another build.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,11 +37,15 @@ impl ModuleId {
     }
 
     /// Whether `file` may be this module, or a debug file that was split from it.
-    pub(super) fn fits(&self, file: &ObjectFile) -> bool {
+    pub(crate) fn fits(&self, file: &ObjectFile) -> bool {
         file.format() == self.format
             && match (&self.build_id, &self.headers) {
                 (Some(wanted), _) => file.build_id().is_some_and(|found| found.eq_ignore_ascii_case(wanted)),
                 (None, Some(headers)) => file.has_headers(headers),
+                // Old Breakpad clients record only the first 16 bytes of a build id.
+                (None, None) if self.format == Format::Elf && self.debug_id.is_some() => {
+                    file.build_id().and_then(|found| platform::breakpad_id(self.format, found)) == self.debug_id
+                }
                 (None, None) => self.arch.is_none() || self.arch == file.arch(),
             }
     }

@@ -44,6 +44,9 @@ impl ModuleFile {
         if search.module.build_id.is_none() {
             search.module.build_id = executable.as_ref().and_then(|file| file.build_id().map(str::to_owned));
         }
+        if let Some(file) = executable.as_ref().filter(|_| search.module.debug_id.is_none()) {
+            (search.module.debug_path, search.module.debug_id) = crate::platform::pdb_reference(file).unzip();
+        }
         let (own, separate, calls) = Default::default();
         Self { search: Arc::new(search), executable, own, separate, calls }
     }
@@ -121,7 +124,7 @@ impl ModuleFile {
     }
 
     fn names(&self) -> impl Iterator<Item = &dyn Names> {
-        self.tables().flat_map(|tables| &tables.names).map(Box::as_ref)
+        self.tables().flat_map(|tables| tables.names.iter().chain(&tables.labels)).map(Box::as_ref)
     }
 
     fn unwinders(&self) -> impl Iterator<Item = &dyn Unwinder> {

@@ -10,7 +10,7 @@ use crate::compression::Compression;
 use crate::dwarf::DebugInfo;
 use crate::symbols::SymbolTable;
 use crate::unwind::CallFrameTable;
-use crate::{Bytes, FileKind, Format, FoundFile, Names, ObjectFile, Unwinder};
+use crate::{Bytes, FileKind, Format, FoundFile, Names, ObjectFile, Unwinder, platform};
 
 /// MiniDebugInfo holds only symbols, a few megabytes for the largest programs.
 const LARGEST_MINI_DEBUG_INFO: u64 = 64 << 20;
@@ -20,6 +20,8 @@ const LARGEST_MINI_DEBUG_INFO: u64 = 64 << 20;
 pub struct Tables {
     /// Sources of symbols and lines.
     pub names: Vec<Box<dyn Names>>,
+    /// Bare symbols, which are no sign that a debug file was found, and give way to every other source.
+    pub labels: Option<Box<dyn Names>>,
     /// Sources of unwind rules.
     pub unwinders: Vec<Box<dyn Unwinder>>,
 }
@@ -33,6 +35,7 @@ impl Tables {
             tables.add_names(SymbolTable::all(executable, true));
             tables.add_names(SymbolTable::exports(executable));
         }
+        platform::add_own(&mut tables, executable);
         tables
     }
 
@@ -48,6 +51,7 @@ impl Tables {
                 None => tables.add_names(executable.and_then(|file| mini_debug_info(file))),
             }
         }
+        platform::add_separate(&mut tables, executable, search);
         tables
     }
 

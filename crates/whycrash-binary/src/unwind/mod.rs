@@ -37,6 +37,8 @@ pub struct UnwindFrame<'a> {
     pub registers: &'a FrameRegisters,
     /// The process's memory.
     pub memory: ReadMemory<'a>,
+    /// Whether a word may be a return address. The frame data of 32-bit Windows code asks for a search.
+    pub is_return_address: &'a dyn Fn(u64) -> bool,
 }
 
 impl UnwindFrame<'_> {

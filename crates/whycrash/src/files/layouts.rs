@@ -72,7 +72,8 @@ pub(super) fn in_symbol_folder(request: FileRequest<'_>) -> Vec<String> {
         let cached = format!("{id}/{}", if is_executable { "executable" } else { "debuginfo" });
         paths.extend([format!(".build-id/{path}"), path, cached]);
     }
-    let debug_id = module.debug_id.as_deref().filter(|id| is_key(id));
+    let debug_id = whycrash_binary::platform::debug_id(module);
+    let debug_id = debug_id.as_deref().filter(|id| is_key(id));
     let module_name = file_name(module.debug_path.as_deref().unwrap_or(recorded_path(module)));
     for name in &names {
         let keyed = match (request.kind, module.format, build_id(request)) {

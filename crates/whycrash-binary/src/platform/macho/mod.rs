@@ -1,0 +1,73 @@
+//! Mach-O's compact unwind information, as `mach-o/compact_unwind_encoding.h` describes it.
+//!
+//! An encoding describes only a function's body. A thread that stopped in a prologue or an epilogue, as one does when
+//! its stack runs out, is unwound from the instructions around its pc.
+
+mod arm64;
+mod x64;
+
+use std::sync::Arc;
+
+use macho_unwind_info::UnwindInfo;
+use object::File;
+use object::read::macho::LoadCommandVariant;
+use whycrash_isa::Arch;
+
+use crate::{Bytes, ObjectFile, Step, UnwindFrame, Unwinder};
+
+pub(super) struct CompactUnwind {
+    file: Arc<ObjectFile>,
+    section: Bytes,
+}
+
+/// The code of the range that one encoding covers, split at the pc.
+#[derive(Clone, Copy)]
+struct Code<'a> {
+    whole: &'a [u8],
+    before: &'a [u8],
+    after: &'a [u8],
+}
+
+impl CompactUnwind {
+    pub fn of_file(file: &Arc<ObjectFile>) -> Option<Self> {
+        Some(Self { file: Arc::clone(file), section: file.section_bytes(".unwind_info")? })
+    }
+}
+
+impl Unwinder for CompactUnwind {
+    fn step(&self, frame: &UnwindFrame) -> Option<Step> {
+        let offset = u32::try_from(frame.offset).ok()?;
+        let range = UnwindInfo::parse(&self.section).ok()?.lookup(offset).ok()??;
+        let whole = self.file.bytes_at(range.start_address.into());
+        let (before, after) = whole.split_at_checked(offset.checked_sub(range.start_address)? as usize)?;
+        let code = Code { whole, before, after };
+        match frame.arch {
+            Arch::X86_64 => x64::unwind(range.opcode, code, frame),
+            Arch::Aarch64 => arm64::unwind(range.opcode, code, frame),
+            _ => None,
+        }
+    }
+}
+
+/// The offsets in `LC_FUNCTION_STARTS`, which stripping leaves in place.
+pub(super) fn function_starts(file: &File) -> Option<Vec<u64>> {
+    let File::MachO64(file) = file else { return None };
+    let mut commands = file.macho_load_commands().ok()?;
+    while let Some(command) = commands.next().ok()? {
+        if command.cmd() == object::macho::LC_FUNCTION_STARTS
+            && let LoadCommandVariant::LinkeditData(place) = command.variant().ok()?
+        {
+            let start = place.dataoff.get(file.endian()) as usize;
+            let bytes = file.data().get(start..)?.get(..place.datasize.get(file.endian()) as usize)?;
+            let mut reader = gimli::EndianSlice::new(bytes, gimli::LittleEndian);
+            let mut offset = 0u64;
+            let next = || {
+                let distance = gimli::Reader::read_uleb128(&mut reader).ok().filter(|&distance| distance > 0)?;
+                offset = offset.checked_add(distance)?;
+                Some(offset)
+            };
+            return Some(std::iter::from_fn(next).collect());
+        }
+    }
+    None
+}
