@@ -1,1 +1,17 @@
 //! Rules that name the cause of a crash; known issues, signatures and grouping.
+//!
+//! Everything here is a pure function of a [`Crash`](whycrash_model::Crash). No rule knows where a fact came from.
+
+mod advice;
+mod case;
+mod diagnoser;
+mod finding;
+mod known_issues;
+mod pattern;
+mod report;
+mod rules;
+mod signature;
+
+pub use diagnoser::{Diagnoser, questions};
+pub use known_issues::{KnownIssueError, KnownIssues};
+pub use rules::{RULES, Rule};

@@ -1,7 +1,7 @@
 //! The moment at which the process went wrong.
 
 use serde::{Deserialize, Serialize};
-use whycrash_isa::{Access, Registers};
+use whycrash_isa::{Access, FloatException, Registers};
 
 use crate::{Fact, Signal};
 
@@ -78,19 +78,6 @@ pub enum FaultCode {
         /// The `FAST_FAIL_*` value.
         subcode: Option<u64>,
     },
-}
-
-/// An IEEE 754 exception, or x86's denormal-operand exception.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[allow(missing_docs, reason = "the variants are the standard's names")]
-pub enum FloatException {
-    Invalid,
-    Denormal,
-    DivideByZero,
-    Overflow,
-    Underflow,
-    Inexact,
 }
 
 const fn float(exception: FloatException) -> FaultCode {

@@ -27,7 +27,7 @@ pub use address::{Address, AddressRange};
 pub use crash::{Crash, Gap, Os, Process};
 pub use diagnosis::{Alternative, Cause, Certainty, Diagnosis, Evidence, KnownIssueMatch};
 pub use fact::Fact;
-pub use fault::{Fault, FaultCode, FloatException};
+pub use fault::{Fault, FaultCode};
 pub use memory::{ListedInstruction, Mapping, MappingKind, Memory, Permissions};
 pub use merge::merge;
 pub use module::{Module, file_name};
@@ -37,4 +37,4 @@ pub use report::{CodeLine, Context, FaultReport, Report, SCHEMA_VERSION, ThreadR
 pub use runtime::{Activity, Runtime, RuntimeKind};
 pub use signal::Signal;
 pub use thread::{Frame, FrameKind, Repeat, Thread, Trust, fold_recursion};
-pub use whycrash_isa::{Access, Arch, Cpu, Feature, Registers};
+pub use whycrash_isa::{Access, Arch, Cpu, Feature, FloatException, Registers};

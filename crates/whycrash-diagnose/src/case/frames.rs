@@ -1,0 +1,246 @@
+//! What the well-known functions of C libraries and runtimes mean on a stack.
+
+use whycrash_model::{Fact, Frame, Trust};
+
+use super::Case;
+use crate::pattern::matches_any;
+
+/// How deep the calls between a failed check and the signal can go.
+const FATAL_DEPTH: usize = 32;
+
+/// The part that a function plays in a crash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It sends a signal.
+    Raise,
+    Abort,
+    /// It prints a last message, or passes control on its way to `abort`.
+    Messenger,
+    /// It runs only when the allocator has found damage.
+    HeapCheck,
+    StackCookieCheck,
+    BufferCheck,
+    /// It runs only when an assertion has failed or the program panics.
+    Assertion,
+    /// It runs only when nothing catches an exception.
+    Terminate,
+    Throw,
+    OutOfMemory,
+    StackOverflow,
+    /// It runs only to report an integer division by zero.
+    DivideByZero,
+    Allocator,
+    /// It copies, fills, compares or measures memory that its caller names.
+    MemoryRoutine,
+}
+
+const ROLES: &[(Role, &str)] = &[
+    (Role::Raise, "raise gsignal kill tgkill tkill pthread_kill pthread_kill_implementation pthread_kill_internal
+        runtime.raise runtime.dieFromSignal"),
+    (Role::Abort, "abort a_crash abort_with_reason abort_with_payload* invoke_watson std::process::abort
+        std::sys::*abort_internal"),
+    (Role::HeapCheck, "malloc_printerr malloc_printerr_tail malloc_assert malloc_report malloc_vreport malloc_zone_error
+        szone_error nanov2_guard_corruption_detected nanozone_error free_list_checksum_botch RtlpHeapHandleError
+        RtlpHpHeapHandleError RtlpLogHeapFailure scudo::report*Chunk* scudo::reportHeader* *InvalidFree
+        *BUG_IN_CLIENT_OF_LIBMALLOC*"),
+    (Role::StackCookieCheck, "stack_chk_fail* report_gsfailure"),
+    (Role::BufferCheck, "chk_fail chk_fail_overflow report_rangecheckfailure fdelt_chk fdelt_warn"),
+    (Role::OutOfMemory, "*FatalProcessOutOfMemory *ReportOOMFailure node::*OOMErrorHandler *handle_alloc_error*
+        std::alloc::rust_oom std::__throw_bad_alloc *TerminateBecauseOutOfMemory *OnNoMemory* mozalloc_handle_oom
+        NS_ABORT_OOM report_vm_out_of_memory"),
+    (Role::StackOverflow, "std::sys::*stack_overflow::*signal_handler *HandleFatalStackOverflow"),
+    (Role::DivideByZero, "aeabi_idiv0 aeabi_ldiv0 gmp_divide_by_zero"),
+    (Role::Assertion, "assert_fail assert_fail_base assert_perror_fail assert_rtn assert assert2 wassert libc_assert_fail
+        std::__glibcxx_assert_fail std::__replacement_assert g_assertion_message* qt_assert* QMessageLogger::fatal
+        rust_panic* rust_begin_unwind *::rust_begin_unwind *::rust_panic core::panicking::* std::panicking::*panic*
+        core::result::unwrap_failed core::option::*_failed V8_Fatal V8_Dcheck node::Assert node::OnFatalError
+        *LogMessageFatal* google::LogMessage::Fail logging::CheckError::~* logging::CheckFailure Py_FatalError*
+        report_vm_error report_fatal report_should_not_* llvm::llvm_unreachable_internal llvm::report_fatal_error
+        assertionFailure swift_fatalError swift::fatalError* mono_assertion_message* *Environment.FailFast
+        android_log_assert runtime.throw runtime.fatalthrow runtime.fatalpanic TR::fatal_assertion*"),
+    (Role::Terminate, "std::terminate cxxabiv1::__terminate std::__terminate gnu_cxx::__verbose_terminate_handler
+        cxa_call_terminate clang_call_terminate demangling_terminate_handler terminate objc_terminate"),
+    (Role::Throw, "cxa_throw cxa_rethrow CxxThrowException objc_exception_throw std::__throw_* std::rethrow_exception
+        cxxabiv1::failed_throw"),
+    (Role::Messenger, "libc_message* libc_fatal fortify_fail* abort_message RaiseException RaiseFailFastException
+        RtlRaiseException RtlReport*Failure* raise_securityfailure invalid_parameter* Unwind_* gxx_personality_v0
+        std::panicking::* std::sys*::backtrace::* panic_abort::* *::__rust_start_panic *::__rust_abort v8::base::OS::Abort
+        node::Abort node::DumpNativeBacktrace os::abort os::die VMError::report* PROCAbort g_log* sanitizer::* asan::*
+        asan_report_* ubsan* DebugBreak restore_sigs"),
+    (Role::Allocator, "malloc calloc realloc free cfree memalign posix_memalign aligned_alloc int_malloc int_free*
+        int_realloc int_memalign mid_memalign sysmalloc malloc_consolidate unlink_chunk munmap_chunk tcache_get* tcache_put
+        tcache_thread_shutdown malloc2 operator*new* operator*delete* RtlFreeHeap RtlAllocateHeap RtlReAllocateHeap
+        Rtlp*Heap* RtlpCoalesceFreeBlocks free_base malloc_base get_meta tiny_free* tiny_malloc* small_free* nanov2_*
+        free_tiny free_small je_* tcmalloc::* tc_malloc tc_free mi_free* mi_malloc*"),
+    (Role::MemoryRoutine, "memcpy memmove mempcpy memset memcmp memchr memrchr rawmemchr bcopy bzero bcmp strlen strnlen
+        strcpy stpcpy strncpy stpncpy strcat strncat strcmp strncmp strcasecmp strncasecmp strchr strchrnul strrchr strstr
+        strdup wcslen wcscpy wcscmp wmemcpy"),
+];
+
+/// A function's name without its return type, template arguments, parameters or clone suffix.
+pub(crate) fn bare_name(function: &str) -> String {
+    let function = function.replace("(anonymous namespace)", "{anonymous}");
+    let (mut name, mut depth) = (String::new(), 0usize);
+    for (index, character) in function.char_indices() {
+        let in_operator = name.rsplit("::").next().is_some_and(|last| last.starts_with("operator")) && depth == 0;
+        match character {
+            '(' if depth == 0 && (name.is_empty() || name.ends_with('.') || function[index..].starts_with("()(")) => {
+                name.push(character);
+            }
+            '(' | '@' if depth == 0 => break,
+            '[' if depth == 0 && function[index..].starts_with("[clone") => break,
+            _ if in_operator => name.push(character),
+            // A Rust trait method starts with `<Type as Trait>`, which is its only name.
+            '<' if name.is_empty() || name.ends_with('.') => name.push(character),
+            '<' => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            ' ' if depth == 0 && !name.starts_with('<') && !function[index..].starts_with(" [clone") => {
+                if function[index + 1..].starts_with(['(', '+']) {
+                    break;
+                }
+                name.clear();
+            }
+            _ if depth == 0 => name.push(character),
+            _ => {}
+        }
+    }
+    let end = [".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias"]
+        .iter()
+        .filter_map(|suffix| name.find(suffix))
+        .min();
+    name[..end.unwrap_or(name.len())].trim().to_owned()
+}
+
+/// A name without the decoration of a C library's aliases: `__GI___libc_free` and `__memcpy_avx_unaligned`.
+fn undecorated(name: &str) -> &str {
+    let plain = name.strip_prefix("__GI_").unwrap_or(name).trim_start_matches('_');
+    let aliased = ["libc_", "interceptor_", "platform_"].iter().find_map(|prefix| plain.strip_prefix(prefix));
+    let plain = aliased.filter(|rest| role_of_name(rest).is_some() && role_of_name(plain).is_none()).unwrap_or(plain);
+    let variant = plain.split_once(['_', '$']).filter(|_| name.starts_with('_')).map(|(stem, _)| stem);
+    variant.filter(|stem| role_of_name(stem) == Some(Role::MemoryRoutine)).unwrap_or(plain)
+}
+
+fn role_of_name(name: &str) -> Option<Role> {
+    ROLES.iter().find(|(_, patterns)| matches_any(patterns, name)).map(|(role, _)| *role)
+}
+
+pub(crate) fn role(frame: &Frame) -> Option<Role> {
+    let function = frame.function.as_deref().filter(|_| frame.trust != Trust::Scan)?;
+    role_of_name(undecorated(&bare_name(function)))
+}
+
+pub(super) fn roles(frames: &[Frame]) -> Vec<Option<Role>> {
+    frames.iter().take(FATAL_DEPTH).map(role).collect()
+}
+
+/// Whether a module is part of the C or C++ library or the loader.
+pub(crate) fn is_system_module(name: &str) -> bool {
+    const PATTERNS: &str = "libc.so* libc-2.* libc.musl* libpthread* libdl.so* libdl-2.* librt.so* libm.so* libm-2.*
+        ld-linux* ld-2.* ld-musl* ld64.so* ld.so* linker linker64 linux-vdso* linux-gate* [vdso] libstdc++* libc++*
+        libgcc_s* libunwind* libasan* libubsan* libtsan* libclang_rt* libsystem_* libsystem.* libdyld* dyld libobjc*
+        ntdll ntdll.dll kernel32 kernel32.dll kernelbase kernelbase.dll ucrtbase* msvcr* msvcp* vcruntime*";
+    matches_any(PATTERNS, &name.to_ascii_lowercase())
+}
+
+pub(crate) fn is_in_system(frame: &Frame) -> bool {
+    frame.module.as_deref().is_some_and(is_system_module)
+}
+
+/// A frame's function or module, for use in a sentence.
+pub(crate) fn describe(frame: &Frame) -> String {
+    let place = frame.file.as_deref().zip(frame.line);
+    let place = place.map(|(file, line)| format!(" ({}:{line})", whycrash_model::file_name(file))).unwrap_or_default();
+    match (&frame.function, &frame.module, frame.module_offset) {
+        (Some(function), ..) => format!("`{}`{place}", bare_name(function)),
+        (None, Some(module), Some(offset)) => format!("{module}+{offset}"),
+        (None, Some(module), None) => module.clone(),
+        (None, None, _) => "unnamed code".to_owned(),
+    }
+}
+
+/// A frame as a fact. One that was found by scanning may be left over from an earlier call.
+pub(crate) fn cite(index: usize, frame: &Frame) -> Fact<&Frame> {
+    Fact { value: frame, source: format!("frame {index}"), inferred: frame.trust == Trust::Scan }
+}
+
+impl<'a> Case<'a> {
+    /// The innermost frame with this role, if the process can have ended itself through it.
+    pub fn stopped_by(&self, role: Role) -> Option<Fact<&'a Frame>> {
+        let index =
+            self.roles.iter().position(|known| *known == Some(role)).filter(|_| self.may_have_stopped_itself())?;
+        Some(cite(index, &self.crash.frames()[index]))
+    }
+
+    /// The outermost frame with this role among those that lie above the program's own code.
+    pub fn inside(&self, role: Role) -> Option<Fact<&'a Frame>> {
+        let index = self.roles.iter().take(self.library_depth()).rposition(|known| *known == Some(role))?;
+        Some(cite(index, &self.crash.frames()[index]))
+    }
+
+    /// How many of the innermost frames only work for their caller, or carry out its death.
+    pub fn library_depth(&self) -> usize {
+        let frames = self.crash.frames();
+        let is_fatal =
+            |role: &Option<Role>| role.is_some_and(|role| !matches!(role, Role::Allocator | Role::MemoryRoutine));
+        let fatal = self
+            .roles
+            .iter()
+            .rposition(is_fatal)
+            .filter(|_| self.may_have_stopped_itself())
+            .map_or(0, |index| index + 1);
+        let serves = |index: &usize| {
+            let has_role = self.roles.get(*index).is_some_and(Option::is_some);
+            // With inlining or debug information for the C library, a nameless helper lies between two known ones.
+            let is_called_by_known =
+                self.roles.iter().skip(index + 1).take(2).any(|role| *role == Some(Role::Allocator));
+            has_role || is_in_system(&frames[*index]) || frames[*index].module.is_none() && is_called_by_known
+        };
+        fatal + (fatal..frames.len()).take_while(serves).count()
+    }
+
+    /// The innermost frame of the program's own code: where a person starts to look.
+    pub fn culprit(&self) -> Option<Fact<&'a Frame>> {
+        let mut frames = self.crash.frames().iter().enumerate().skip(self.library_depth());
+        let (index, frame) = frames.find(|(_, frame)| frame.function.is_some() || frame.module.is_some())?;
+        Some(cite(index, frame))
+    }
+
+    /// The culprit, for use in a sentence.
+    pub fn place(&self) -> String {
+        self.culprit().map_or_else(|| "the code that crashed".to_owned(), |frame| describe(frame.value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_lose_their_decoration() {
+        for (printed, bare) in [
+            ("long ns::Batch<false>(short const*, std::vector<int>)", "ns::Batch"),
+            ("std::vector<int, std::allocator<int> >::at(unsigned long) const", "std::vector::at"),
+            ("(anonymous namespace)::load(int) [clone .cold]", "{anonymous}::load"),
+            ("Matrix::operator()(int, int)", "Matrix::operator()"),
+            ("operator delete(void*)", "operator delete"),
+            ("Name::operator<(Name const&)", "Name::operator<"),
+            ("<app::Job as core::ops::Drop>::drop", "<app::Job as core::ops::Drop>::drop"),
+            ("main.(*Server).Serve", "main.(*Server).Serve"),
+            ("parse.part.0", "parse"),
+            ("dlopen@GLIBC_2.2.5", "dlopen"),
+            ("java.lang.String.<init>([B)V", "java.lang.String.<init>"),
+        ] {
+            assert_eq!(bare_name(printed), bare);
+        }
+    }
+
+    #[test]
+    fn aliases_of_the_c_library_keep_their_role() {
+        let role_of = |name: &str| role(&Frame { function: Some(name.to_owned()), ..Frame::default() });
+        assert_eq!(role_of("__GI___libc_free"), Some(Role::Allocator));
+        assert_eq!(role_of("__memmove_avx_unaligned_erms"), Some(Role::MemoryRoutine));
+        assert_eq!(role_of("__libc_message"), Some(Role::Messenger));
+        assert_eq!(role_of("memcpy_records"), None);
+        assert_eq!(role_of("abort_transaction"), None);
+    }
+}

@@ -1,0 +1,252 @@
+//! A crash with what follows from its facts, worked out once for all rules.
+
+mod access;
+mod activity;
+pub(crate) mod frames;
+mod runtime;
+pub(crate) mod values;
+
+pub(crate) use access::FailedAccess;
+use frames::Role;
+pub(crate) use runtime::is_runtime_module;
+use whycrash_isa::{Instruction, InstructionKind};
+use whycrash_model::{
+    Access, Activity, Arch, Crash, Fact, FaultCode, Frame, ListedInstruction, Observation, RuntimeKind, Signal,
+};
+
+/// The longest instruction of any architecture.
+const LONGEST_INSTRUCTION: usize = 15;
+
+pub(crate) struct Case<'a> {
+    pub crash: &'a Crash,
+    pub arch: Option<Arch>,
+    /// The signal, or the POSIX equivalent of a Windows exception.
+    pub signal: Option<Signal>,
+    pub code: Option<FaultCode>,
+    pub instruction: Option<Fact<Instruction>>,
+    /// Where the instruction starts, which is not always the reported pc.
+    pub instruction_address: Option<u64>,
+    pub access: Option<FailedAccess>,
+    pub runtime: Option<RuntimeKind>,
+    pub activity: Option<Fact<Activity>>,
+    /// The roles of the innermost frames.
+    roles: Vec<Option<Role>>,
+    show_data: bool,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(crash: &'a Crash, show_data: bool) -> Self {
+        let runtime = runtime::identify(crash);
+        let mut case = Self {
+            crash,
+            arch: crash.arch.or_else(|| crash.cpu.as_ref()?.value.arch),
+            signal: crash.fault.signal.as_ref().and_then(|signal| signal.value.posix()),
+            code: crash.fault.code.as_ref().map(|code| code.value),
+            instruction: None,
+            instruction_address: crash.pc(),
+            access: None,
+            runtime,
+            activity: activity::identify(crash, runtime),
+            roles: frames::roles(crash.frames()),
+            show_data,
+        };
+        if !case.is_software_signal() && !matches!(case.signal, Some(Signal::Abrt | Signal::Kill)) {
+            case.instruction = case.instruction_in_memory().or_else(|| case.listed_instruction());
+        }
+        case.access = access::identify(&case);
+        case
+    }
+
+    fn instruction_in_memory(&mut self) -> Option<Fact<Instruction>> {
+        let (arch, pc) = (self.arch?, self.crash.pc()?);
+        let memory = &self.crash.memory;
+        let at_pc = memory.at(pc).and_then(|code| Some(code.with(whycrash_isa::decode(arch, code.value, pc)?)));
+        let before = memory.before(pc, LONGEST_INSTRUCTION);
+        let is_trap = at_pc.as_ref().is_some_and(|fact| fact.value.kind == InstructionKind::Trap);
+        let previous = match (arch, self.signal) {
+            (Arch::S390x, Some(Signal::Ill | Signal::Fpe | Signal::Trap)) => {
+                whycrash_isa::decode_before(arch, before, pc)
+            }
+            (Arch::X86_64 | Arch::X86, Some(Signal::Trap)) if !is_trap && before.ends_with(&[0xcc]) => {
+                whycrash_isa::decode(arch, &[0xcc], pc.wrapping_sub(1))
+            }
+            _ => return at_pc,
+        }?;
+        let address = pc.wrapping_sub(previous.length? as u64);
+        self.instruction_address = Some(address);
+        Some(memory.at(address)?.with(previous))
+    }
+
+    fn listed_instruction(&mut self) -> Option<Fact<Instruction>> {
+        let listed = self.crash.instruction.as_ref()?;
+        let instruction = match &listed.value {
+            ListedInstruction::Bytes(bytes) => whycrash_isa::decode(self.arch?, bytes, self.crash.pc().unwrap_or(0))?,
+            ListedInstruction::Text(text) => {
+                let (arch, instruction) = Instruction::parse(self.arch, text)?;
+                self.arch = Some(arch);
+                instruction
+            }
+        };
+        Some(listed.with(instruction))
+    }
+
+    /// The bytes from the faulting instruction on.
+    pub fn code_bytes(&self) -> Option<Fact<&[u8]>> {
+        let in_memory = self.instruction_address.and_then(|address| self.crash.memory.at(address));
+        in_memory.or_else(|| match self.crash.instruction.as_ref()? {
+            listed @ Fact { value: ListedInstruction::Bytes(bytes), .. } => Some(listed.with(bytes.as_slice())),
+            _ => None,
+        })
+    }
+
+    /// The faulting instruction, if it is of this kind.
+    pub fn instruction_of(&self, kind: InstructionKind) -> Option<&Fact<Instruction>> {
+        self.instruction.as_ref().filter(|instruction| instruction.value.kind == kind)
+    }
+
+    /// Whether a program sent the signal, so that no instruction faulted.
+    pub fn is_software_signal(&self) -> bool {
+        // Linux on s390x leaves `si_code` zero for some data exceptions, which reads as sent.
+        let data_exception = self.arch == Some(Arch::S390x) && self.signal == Some(Signal::Fpe);
+        let sent = self.code.is_some_and(FaultCode::is_software) && !data_exception;
+        sent || self.code.is_none() && self.roles.first() == Some(&Some(Role::Raise))
+    }
+
+    /// The signal, if the processor raised it and it is one of `signals`.
+    pub fn raised(&self, signals: &[Signal]) -> Option<&'a Fact<Signal>> {
+        let wanted = self.signal.is_some_and(|signal| signals.contains(&signal)) && !self.is_software_signal();
+        self.crash.fault.signal.as_ref().filter(|_| wanted)
+    }
+
+    /// The signal, if a load, store or fetch raised it.
+    pub fn memory_fault(&self) -> Option<&'a Fact<Signal>> {
+        // Where `abort` cannot kill the process, it runs a privileged instruction, which arrives as SIGSEGV.
+        let stopped_itself = self.instruction_of(InstructionKind::Privileged).is_some()
+            || self.roles.first() == Some(&Some(Role::Abort));
+        self.raised(&[Signal::Segv, Signal::Bus]).filter(|_| !stopped_itself)
+    }
+
+    /// Whether the process can have ended itself: by `abort`, a trap or an exit, and not by a stray fault or a kill.
+    pub fn may_have_stopped_itself(&self) -> bool {
+        let needs_feature = self.instruction.as_ref().is_some_and(|fact| !fact.value.features.is_empty());
+        self.memory_fault().is_none()
+            && self.raised(&[Signal::Fpe]).is_none()
+            && !(self.signal == Some(Signal::Ill) && needs_feature)
+    }
+
+    /// The fault code, if it is `code`.
+    pub fn coded(&self, code: FaultCode) -> Option<&'a Fact<FaultCode>> {
+        self.crash.fault.code.as_ref().filter(|fact| fact.value == code)
+    }
+
+    /// The Windows exception code, if it is one of `codes`.
+    pub fn exception(&self, codes: &[u32]) -> Option<&'a Fact<Signal>> {
+        let signal = self.crash.fault.signal.as_ref()?;
+        matches!(signal.value, Signal::Windows(code) if codes.contains(&code)).then_some(signal)
+    }
+
+    /// The fault code, if the process failed fast with one of `subcodes`.
+    pub fn failed_fast(&self, subcodes: &[u64]) -> Option<&'a Fact<FaultCode>> {
+        subcodes.iter().find_map(|subcode| self.coded(FaultCode::FastFail { subcode: Some(*subcode) }))
+    }
+
+    /// What `pick` takes from each observation that it accepts.
+    pub fn all_observed<T>(&self, pick: impl Fn(&'a Observation) -> Option<T>) -> impl Iterator<Item = Fact<T>> {
+        self.crash.observations.iter().filter_map(move |fact| Some(fact.with(pick(&fact.value)?)))
+    }
+
+    /// What `pick` takes from the first observation that it accepts.
+    pub fn observed<T>(&self, pick: impl Fn(&'a Observation) -> Option<T>) -> Option<Fact<T>> {
+        self.all_observed(pick).next()
+    }
+
+    /// The message of a failed check, unless a later fault shows that the process lived on.
+    pub fn failed_check(&self) -> Option<Fact<&'a str>> {
+        let message = self.observed(|observation| match observation {
+            Observation::CheckFailed { message, .. } => Some(message.as_str()),
+            _ => None,
+        });
+        message.filter(|_| self.may_have_stopped_itself())
+    }
+
+    /// The type of the exception that nothing caught.
+    pub fn exception_type(&self) -> Option<Fact<&'a str>> {
+        self.observed(|observation| match observation {
+            Observation::UncaughtException { type_name, .. } => type_name.as_deref(),
+            _ => None,
+        })
+    }
+
+    /// The emulator that the process ran on.
+    pub fn emulator(&self) -> Option<Fact<&'a str>> {
+        self.observed(|observation| match observation {
+            Observation::Emulated { by } => Some(by.as_str()),
+            _ => None,
+        })
+    }
+
+    pub fn is_doing(&self, activity: Activity) -> bool {
+        self.activity.as_ref().is_some_and(|fact| fact.value == activity)
+    }
+
+    pub fn is_x86(&self) -> bool {
+        self.arch.is_some_and(Arch::is_x86)
+    }
+
+    pub fn register(&self, name: &str) -> Option<u64> {
+        self.crash.fault.register(name)
+    }
+
+    pub fn stack_pointer(&self) -> Option<u64> {
+        self.register(self.arch?.stack_pointer())
+    }
+
+    /// Each known register that programs keep pointers in.
+    pub fn pointer_registers(&self) -> impl Iterator<Item = Fact<(&'a str, u64)>> {
+        let arch = self.arch;
+        self.crash.fault.registers.iter().flat_map(move |registers| {
+            let all = registers.value.general.iter().map(|(name, value)| (name.as_str(), *value));
+            let general = all.filter(move |(name, _)| {
+                name.starts_with(['r', 'e', 'x']) && *name != "eflags" && Some(*name) != arch.map(Arch::program_counter)
+            });
+            general.map(|register| registers.with(register))
+        })
+    }
+
+    /// The number of `size` bytes that is stored at `address`.
+    pub fn number_at(&self, address: u64, size: usize) -> Option<Fact<u64>> {
+        let bytes = self.crash.memory.at(address)?;
+        let word = bytes.value.get(..size)?.iter();
+        let append = |value: u64, byte: &u8| value << 8 | u64::from(*byte);
+        Some(bytes.with(if self.arch?.is_big_endian() { word.fold(0, append) } else { word.rev().fold(0, append) }))
+    }
+
+    pub fn pointer_at(&self, address: u64) -> Option<Fact<u64>> {
+        self.number_at(address, self.arch?.pointer_size())
+    }
+
+    /// Whether the fault was the fetch of an instruction, so that there is none at the pc.
+    pub fn fetch_failed(&self) -> bool {
+        let fault = &self.crash.fault;
+        let at_pc = self.crash.pc().is_some_and(|pc| {
+            let is_address = fault.address.as_ref().is_some_and(|address| address.value == pc);
+            let has_no_code = pc < values::NULL_PAGE || self.is_unmapped(pc) || self.forbids(pc, Access::Execute);
+            let was_unloaded =
+                self.crash.module_at(pc).is_some_and(|module| module.unloaded) && self.instruction.is_none();
+            // Code that writes to its own first byte has the same address, but is there to run.
+            let is_store = fault.access.as_ref().is_some_and(|access| access.value == Access::Write);
+            is_address && !is_store || fault.address.is_none() && (has_no_code || was_unloaded) || pc < values::PAGE
+        });
+        self.memory_fault().is_some()
+            && (at_pc || fault.access.as_ref().is_some_and(|access| access.value == Access::Execute))
+    }
+
+    pub fn top_frame(&self) -> Option<&'a Frame> {
+        self.crash.frames().first()
+    }
+
+    /// The module that holds the pc, for use in a sentence.
+    pub fn module(&self) -> &'a str {
+        self.top_frame().and_then(|frame| frame.module.as_deref()).unwrap_or("the program")
+    }
+}

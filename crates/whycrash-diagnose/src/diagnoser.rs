@@ -1,0 +1,41 @@
+//! Picks the deepest cause, and completes it with known issues and advice.
+
+use whycrash_model::{Certainty, Crash, Question, Report};
+
+use crate::case::Case;
+use crate::finding::Finding;
+use crate::{KnownIssues, RULES, advice, report};
+
+/// Turns crashes into reports.
+#[derive(Default)]
+pub struct Diagnoser {
+    /// The public bugs to compare each crash with.
+    pub known_issues: KnownIssues,
+    /// Whether values from a dump are shown even if they look like text.
+    pub show_data: bool,
+}
+
+impl Diagnoser {
+    /// The diagnosis of `crash`, with everything else that users are shown.
+    pub fn report(&self, crash: &Crash) -> Report {
+        let case = Case::new(crash, self.show_data);
+        let mut finding = advice::complete(&case, self.known_issues.apply(&case, deepest(&case)));
+        if finding.diagnosis.certainty == Certainty::Proven {
+            finding.diagnosis.alternatives.clear();
+        }
+        report::assemble(&case, finding)
+    }
+}
+
+/// What would sharpen the diagnosis of `crash`. The answers belong in its observations.
+pub fn questions(crash: &Crash) -> Vec<Question> {
+    deepest(&Case::new(crash, false)).questions
+}
+
+fn deepest(case: &Case) -> Finding {
+    let (rule, mut finding) =
+        RULES.iter().find_map(|rule| Some((rule, (rule.check)(case)?))).expect("the last rule takes every crash");
+    finding.diagnosis.cause = rule.cause;
+    // Every rule reads the signal, so a guessed one proves nothing.
+    finding.only_if(!case.crash.fault.signal.as_ref().is_some_and(|signal| signal.inferred))
+}

@@ -1,0 +1,62 @@
+use whycrash_model::{Cause, Question, Signal, Trust};
+
+use super::Rule;
+use crate::case::Case;
+use crate::case::frames::{Role, describe, is_in_system};
+use crate::finding::Finding;
+
+pub(super) const RULE: Rule = Rule {
+    cause: Cause::Abort,
+    meaning: "The program called `abort`, and neither a message nor its stack shows a deeper reason.",
+    proven_by: &["A stack that whycrash unwound shows the program's own code calling `abort`."],
+    suggested_by: &["SIGABRT, or fast-fail subcode 7, with no such stack."],
+    check,
+};
+
+const SUMMARY: &str = "the program called `abort`";
+const STATUS_FATAL_APP_EXIT: u32 = 0x4000_0015;
+const FAST_FAIL_FATAL_APP_EXIT: u64 = 7;
+
+fn check(case: &Case) -> Option<Finding> {
+    let frames = case.crash.frames();
+    let finding = match (case.stopped_by(Role::Abort), case.culprit()) {
+        (Some(abort), Some(caller)) => {
+            let depth = case.library_depth();
+            let is_direct = depth > 0 && std::ptr::eq(&frames[depth - 1], abort.value) && !is_in_system(caller.value);
+            // Another tool's stack comes without the memory in which a last message would be.
+            let is_own_stack = caller.value.trust != Trust::Reported;
+            Finding::proven(SUMMARY)
+                .because(format!("`abort` was called under {}.", describe(caller.value)), &caller)
+                .only_if(is_direct && is_own_stack)
+        }
+        (abort, _) => {
+            let signal = case
+                .crash
+                .fault
+                .signal
+                .as_ref()
+                .filter(|signal| signal.value == Signal::Abrt)
+                .or(case.exception(&[STATUS_FATAL_APP_EXIT]));
+            let sign = (signal.map(|signal| signal.with(format!("{} is what `abort` raises.", signal.value))))
+                .or_else(|| {
+                    Some(
+                        case.failed_fast(&[FAST_FAIL_FATAL_APP_EXIT])?
+                            .with("Fast-fail subcode 7 is what `abort` raises.".to_owned()),
+                    )
+                })
+                .or_else(|| Some(abort?.with("`abort` is on the stack.".to_owned())))?;
+            Finding::likely(SUMMARY).because(&sign.value, &sign)
+        }
+    };
+    Some(
+        finding
+            .or(Cause::Assertion, "a message about a failed check comes just before")
+            .or(Cause::UncaughtException, "`terminate called` comes just before")
+            .or(Cause::HeapCorruption, "a message from `malloc` or `free` comes just before")
+            .asking([Question::ThrownException])
+            .step(format!(
+                "Read the last lines that it wrote to standard error, and the condition under which {} gives up.",
+                case.place()
+            )),
+    )
+}

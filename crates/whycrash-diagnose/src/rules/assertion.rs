@@ -1,0 +1,90 @@
+use whycrash_model::{Cause, Fact, Observation, Signal};
+
+use super::Rule;
+use crate::case::Case;
+use crate::case::frames::{Role, bare_name, cite, describe};
+use crate::finding::Finding;
+use crate::pattern::mentions;
+
+pub(super) const RULE: Rule = Rule {
+    cause: Cause::Assertion,
+    meaning: "The program ended itself because an assertion, a panic or a fatal check failed.",
+    proven_by: &["The check's message.", "A standard assertion or panic function on the stack."],
+    suggested_by: &[
+        "`abort` or a trap in a function that is named like an assertion helper.",
+        "An exception code for an assertion or a rejected parameter.",
+    ],
+    check,
+};
+
+const SUMMARY: &str = "one of the program's own checks failed";
+const EXCEPTIONS: [(u32, &str); 4] = [
+    (0xC000_0420, "a failed assertion"),
+    (0x8013_1623, "a call to `Environment.FailFast`"),
+    (0xC000_000D, "an invalid parameter to a function of the C runtime"),
+    (0xC000_0417, "an invalid parameter to a function of the C runtime"),
+];
+
+fn check(case: &Case) -> Option<Finding> {
+    let finding = by_message(case).or_else(|| by_frame(case)).or_else(|| {
+        EXCEPTIONS.iter().find_map(|(code, meaning)| {
+            case.exception(&[*code])
+                .map(|code| Finding::likely(SUMMARY).because(format!("{} stands for {meaning}.", code.value), code))
+        })
+    })?;
+    let location = case.observed(|observation| match observation {
+        Observation::CheckFailed { location, .. } => location.as_deref(),
+        _ => None,
+    });
+    let place = location.map_or_else(|| format!("in {}", case.place()), |location| format!("at {}", location.value));
+    let trap = case
+        .raised(&[Signal::Ill, Signal::Trap])
+        .map(|signal| signal.with(format!("{} is only how it stopped: it ran a trap instruction.", signal.value)));
+    Some(finding.with_notes(trap).step(format!("Read the check {place}, and work back to what broke its condition. In someone else's code, search their tracker for its message.")))
+}
+
+fn by_message(case: &Case) -> Option<Finding> {
+    // Some programs stop with a store to null, which has no other sign than the message before it.
+    let before_fault = || {
+        let message = case.observed(|observation| match observation {
+            Observation::CheckFailed { message, .. } => Some(message.as_str()),
+            _ => None,
+        })?;
+        let reports_fault =
+            mentions(message.value, &["signal", "sigsegv", "fault", "nil pointer", "null pointer", "access violation"]);
+        let at_null = case.access.as_ref().is_none_or(|access| access.address.value == 0);
+        (case.memory_fault().is_some() && at_null && !reports_fault).then_some(Fact { inferred: true, ..message })
+    };
+    let message = case.failed_check().or_else(before_fault)?;
+    let was_killed = matches!(case.signal, Some(Signal::Kill | Signal::Term));
+    Some(
+        Finding::proven(SUMMARY)
+            .because(format!("It says: {}", message.value), &message)
+            .only_if(!was_killed)
+            .detail(message.value),
+    )
+}
+
+fn by_frame(case: &Case) -> Option<Finding> {
+    if let Some(frame) = case.stopped_by(Role::Assertion) {
+        let claim = format!("{} runs only when a check fails or the program panics.", describe(frame.value));
+        return Some(
+            Finding::proven(SUMMARY)
+                .because(claim, &frame)
+                .only_if(case.signal.is_some() || case.stopped_by(Role::Abort).is_some()),
+        );
+    }
+    let stopped = case.stopped_by(Role::Abort).is_some()
+        || case.signal == Some(Signal::Abrt)
+        || case.raised(&[Signal::Trap, Signal::Ill]).is_some();
+    let mut callers = case.crash.frames().iter().enumerate().skip(case.library_depth()).take(2).filter(|_| stopped);
+    let (index, helper) = callers.find(|(_, frame)| {
+        let name = frame.function.as_deref().map(bare_name).unwrap_or_default();
+        mentions(&name, &["assert", "panic", "fatal", "checkfail", "check_fail", "failfast", "unreachable"])
+    })?;
+    let finding = Finding::likely(SUMMARY).because(
+        format!("It stopped in {}, which is named like an assertion helper.", describe(helper)),
+        &cite(index, helper),
+    );
+    Some(finding.or(Cause::Abort, "that function does not report a failed check"))
+}

@@ -1,0 +1,150 @@
+use whycrash_isa::{Instruction, InstructionKind, Operand};
+use whycrash_model::{Access, Cause, Fact, FaultCode, Observation, Question, Signal, Trust};
+
+use super::Rule;
+use crate::case::Case;
+use crate::case::frames::{cite, describe};
+use crate::case::values::NULL_PAGE;
+use crate::finding::Finding;
+
+pub(super) const RULE: Rule = Rule {
+    cause: Cause::BadJump,
+    meaning: "Control went somewhere that holds no code: null, data, unmapped memory, or code that has been damaged.",
+    proven_by: &[
+        "The fault is the fetch of the instruction at the pc.",
+        "A call or jump faulted on a target that is not canonical.",
+        "The code at the pc differs from its file, and is no instruction.",
+    ],
+    suggested_by: &[
+        "The bytes at the pc are no instruction, or look like data.",
+        "A control-flow check rejected a call.",
+    ],
+    check,
+};
+
+const DATA: &str = "the processor ran bytes that are not code";
+const FAST_FAIL_GUARD_ICALL_CHECK_FAILURE: u64 = 10;
+
+fn check(case: &Case) -> Option<Finding> {
+    let Some(finding) = failed_fetch(case).or_else(|| bad_target(case)) else { return not_code(case) };
+    let caller =
+        case.crash.frames().iter().enumerate().find(|(_, frame)| frame.function.is_some() || frame.module.is_some());
+    let caller = caller.filter(|(index, frame)| frame.trust != Trust::Scan && (*index > 0 || !case.fetch_failed()));
+    let place = caller.map_or_else(|| "the caller".to_owned(), |(_, frame)| describe(frame));
+    let came_from = caller
+        .filter(|(index, _)| *index > 0)
+        .map(|(index, frame)| cite(index, frame).with(format!("The call came from {place}.")));
+    Some(finding.with_notes(came_from).step(format!("Check the function pointer, callback or virtual call in {place}: it is unset, freed or overwritten, or its library was unloaded.")))
+}
+
+fn failed_fetch(case: &Case) -> Option<Finding> {
+    let fault = &case.crash.fault;
+    let pc = fault.pc.as_ref().or(fault.address.as_ref()).filter(|_| case.fetch_failed())?;
+    let shown = case.show(pc.value);
+    let unloaded = case.crash.module_at(pc.value).filter(|module| module.unloaded);
+    let (summary, claim) = if pc.value < NULL_PAGE {
+        ("a call through a null function pointer".to_owned(), format!("The pc itself is {shown}."))
+    } else if let Some(module) = unloaded {
+        (
+            format!("a call into {}, which had been unloaded", module.name()),
+            format!("The pc is {shown}, where that module used to be."),
+        )
+    } else if case.forbids(pc.value, Access::Execute) || case.code == Some(FaultCode::AccessDenied) {
+        (
+            "a jump into memory that is not executable".to_owned(),
+            format!("The pc is {shown}, which is mapped but may not be run."),
+        )
+    } else {
+        (
+            "a jump to an address that holds no code".to_owned(),
+            format!("The fault is the fetch of the instruction at {shown}."),
+        )
+    };
+    // An overwritten return address leads here too, and only a known caller rules that out.
+    let was_called =
+        case.crash.frames().get(1).is_some_and(|caller| {
+            caller.trust != Trust::Scan && (caller.function.is_some() || caller.module.is_some())
+        });
+    let settled = was_called || pc.value < NULL_PAGE || unloaded.is_some();
+    let finding = Finding::proven(summary).because(claim, pc).with_notes(case.looks_of(pc));
+    Some(
+        finding
+            .only_if(settled && case.as_text(pc.value).is_none())
+            .or(Cause::StackSmash, "the address was a return address"),
+    )
+}
+
+/// x86-64 refuses a target that is not canonical at the branch itself.
+fn bad_target(case: &Case) -> Option<Finding> {
+    let rejected =
+        case.failed_fast(&[FAST_FAIL_GUARD_ICALL_CHECK_FAILURE]).or(case.coded(FaultCode::ControlProtection));
+    if let Some(code) = rejected {
+        return Some(
+            Finding::likely("a call went to an address that is no function")
+                .because("The control-flow check rejected its target.", code),
+        );
+    }
+    case.memory_fault()?;
+    let branch = case.instruction_of(InstructionKind::Call).or(case.instruction_of(InstructionKind::Jump))?;
+    let target = indirect_target(case, &branch.value).filter(|target| case.is_non_canonical(target.value))?;
+    let claim = format!("`{}` would go to {}, which is no valid address.", branch.value.text, case.show(target.value));
+    Some(
+        Finding::proven("a call through a damaged function pointer")
+            .because(claim, &target)
+            .rests_on(branch)
+            .with_notes(case.looks_of(&target)),
+    )
+}
+
+fn indirect_target(case: &Case, branch: &Instruction) -> Option<Fact<u64>> {
+    let registers = case.crash.fault.registers.as_ref()?;
+    match branch.operands.first()? {
+        Operand::Register { name, .. } => Some(registers.with(registers.value.get(name)?)),
+        Operand::Memory => case.pointer_at(
+            branch.memory.iter().find(|operand| operand.access == Access::Read)?.address(&registers.value)?,
+        ),
+        Operand::Immediate(_) => None,
+    }
+}
+
+fn not_code(case: &Case) -> Option<Finding> {
+    case.raised(&[Signal::Ill, Signal::Segv, Signal::Bus, Signal::Trap])?;
+    let changed = case.observed(|observation| match observation {
+        Observation::CodeChanged { address, in_memory, .. } => {
+            let pc = case.instruction_address?;
+            let length = case.instruction.as_ref().and_then(|instruction| instruction.value.length).unwrap_or(1);
+            (*address < pc.saturating_add(length as u64) && pc < address.saturating_add(in_memory.len() as u64))
+                .then_some(())
+        }
+        _ => None,
+    });
+    let invalid = case.instruction_of(InstructionKind::Invalid);
+    let is_named = case.top_frame().is_some_and(|frame| frame.function.is_some());
+    let is_trap = case.instruction_of(InstructionKind::Trap).is_some();
+    let data = case.code_bytes().filter(|code| {
+        !is_named && !is_trap && case.arch.is_some_and(|arch| whycrash_isa::looks_like_data(arch, code.value))
+    });
+    let finding = match (invalid, data) {
+        (Some(instruction), _) if changed.is_some() => Finding::proven("the code in memory has been overwritten")
+            .because("The bytes at the pc are no instruction.", instruction),
+        (Some(instruction), _) => Finding::likely(DATA).because(
+            format!("The bytes at the pc are no instruction on any CPU: `{}`.", instruction.value.text),
+            instruction,
+        ),
+        (None, Some(code)) => {
+            Finding::likely(DATA).because("The bytes around the pc look like data, not like instructions.", &code)
+        }
+        (None, None) if case.signal == Some(Signal::Ill) => {
+            Finding::likely("the code in memory has been overwritten").rests_on(changed.as_ref()?)
+        }
+        (None, None) => return None,
+    };
+    let step = match case.top_frame().and_then(|frame| frame.module.as_deref()) {
+        Some(module) => format!(
+            "Compare {module} with a fresh copy. If they are the same, look for a bad function pointer or a stray write to code."
+        ),
+        None => "Look for a bad function pointer, or for generated code that was freed or not yet written when it ran."
+            .to_owned(),
+    };
+    Some(finding.asking([Question::CodeIntegrity]).step(step))
+}

@@ -1,0 +1,111 @@
+use whycrash_isa::{DataException, InstructionKind};
+use whycrash_model::{Cause, FaultCode, Question, Signal};
+
+use super::Rule;
+use crate::case::Case;
+use crate::case::frames::Role;
+use crate::finding::Finding;
+
+pub(super) const RULE: Rule = Rule {
+    cause: Cause::DeliberateTrap,
+    meaning: "The program ran an instruction that exists to stop it. The CPU is not at fault.",
+    proven_by: &[
+        "The instruction is `ud2`, `int3`, `brk`, `udf` with a code, or a compare-and-trap.",
+        "The s390x data-exception code is that of a trap.",
+    ],
+    suggested_by: &["A breakpoint signal or a fast-fail with no instruction known.", "The instruction is `hlt`."],
+    check,
+};
+
+const SUMMARY: &str = "the program stopped itself with a trap instruction";
+const STATUS_FAIL_FAST_EXCEPTION: u32 = 0xC000_0602;
+/// `abort` fails fast with this subcode, and has its own rule.
+const FAST_FAIL_FATAL_APP_EXIT: u64 = 7;
+const SUBCODES: [(u64, &str); 7] = [
+    (3, "a damaged linked list"),
+    (4, "an incorrect stack"),
+    (5, "an invalid argument to the C runtime"),
+    (14, "an invalid reference count"),
+    (24, "an unsafe extension call"),
+    (35, "an unexpected call"),
+    (48, "a thread context that the shadow stack forbids"),
+];
+
+fn check(case: &Case) -> Option<Finding> {
+    // Where its signal cannot kill the process, `abort` goes on to a trap.
+    if case.stopped_by(Role::Abort).is_some() || case.failed_fast(&[FAST_FAIL_FATAL_APP_EXIT]).is_some() {
+        return None;
+    }
+    let finding = failed_fast(case).or_else(|| trapped(case))?;
+    Some(finding.step(format!(
+        "Read the check in {} that leads to the trap. Compilers also plant one for undefined behaviour, such as a missing `return`; `-fsanitize=undefined` names it.",
+        case.place()
+    )))
+}
+
+fn failed_fast(case: &Case) -> Option<Finding> {
+    let finding = Finding::likely("the program ended itself with a fast-fail");
+    if let Some(code) = case.exception(&[STATUS_FAIL_FAST_EXCEPTION]) {
+        return Some(finding.because(format!("{} is the code of `RaiseFailFastException`.", code.value), code));
+    }
+    let code = case.crash.fault.code.as_ref()?;
+    let FaultCode::FastFail { subcode } = code.value else { return None };
+    let claim = match (subcode, SUBCODES.iter().find(|row| Some(row.0) == subcode)) {
+        (_, Some((subcode, meaning))) => format!("Fast-fail subcode {subcode} reports {meaning}."),
+        (Some(subcode), None) => {
+            format!("The fast-fail subcode is {subcode:#x}. Only subcode 2 means a stack buffer overrun.")
+        }
+        (None, None) => "0xC0000409 is any fast-fail, whatever its name says. The subcode gives the reason.".to_owned(),
+    };
+    let finding = finding.because(claim, code);
+    Some(if subcode.is_some() {
+        finding
+    } else {
+        finding.or(Cause::Abort, "the subcode is 7").or(Cause::StackSmash, "the subcode is 2")
+    })
+}
+
+fn trapped(case: &Case) -> Option<Finding> {
+    let signal = case.raised(&[Signal::Ill, Signal::Trap, Signal::Fpe, Signal::Segv])?;
+    if let Some(instruction) = case.instruction_of(InstructionKind::Trap) {
+        // Compilers fill the gaps between functions with `int3`, so a wild jump lands on it too.
+        let in_padding = case.code_bytes().is_some_and(|code| code.value.starts_with(&[0xcc; 4]))
+            && case.instruction_address.is_some_and(|address| case.crash.memory.before(address, 2) == [0xcc; 2]);
+        let finding = Finding::proven(SUMMARY).because(
+            format!("The instruction is `{}`, which traps on every CPU.", instruction.value.text),
+            instruction,
+        );
+        return Some(
+            finding
+                .only_if(!in_padding)
+                .or(Cause::BadJump, "the pc is in the padding between functions")
+                .asking([Question::CodeIntegrity]),
+        );
+    }
+    if let Some(instruction) =
+        case.instruction_of(InstructionKind::Privileged).filter(|instruction| instruction.value.mnemonic == "hlt")
+    {
+        return Some(
+            Finding::likely(SUMMARY)
+                .because("The instruction is `hlt`, which C libraries run to stop a process at once.", instruction),
+        );
+    }
+    let registers = case.crash.fault.registers.as_ref().filter(|_| case.signal == Some(Signal::Fpe));
+    if let Some(registers) = registers
+        .filter(|registers| registers.value.get("fpc").and_then(DataException::from_fpc) == Some(DataException::Trap))
+    {
+        return Some(Finding::proven(SUMMARY).because(
+            "The data-exception code in the FPC is 0xff: a compare-and-trap instruction, not arithmetic.",
+            registers,
+        ));
+    }
+    (case.signal == Some(Signal::Trap)).then(|| {
+        Finding::likely(SUMMARY).because(
+            format!(
+                "{} comes from a breakpoint instruction, which many programs run when a check fails.",
+                signal.value
+            ),
+            signal,
+        )
+    })
+}

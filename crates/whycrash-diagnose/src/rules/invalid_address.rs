@@ -1,0 +1,98 @@
+use whycrash_model::{Cause, FaultCode, Os};
+
+use super::Rule;
+use crate::case::values::PAGE;
+use crate::case::{Case, FailedAccess};
+use crate::finding::Finding;
+
+pub(super) const RULE: Rule = Rule {
+    cause: Cause::InvalidAddress,
+    meaning: "A load or store went through a wild pointer: one that is uninitialised, stale, overwritten or miscalculated.",
+    proven_by: &[
+        "The failed access is unmapped, and far from null and from the stack pointer.",
+        "The instruction's address is not canonical.",
+    ],
+    suggested_by: &[
+        "The address is known, and the reason for the fault or the stack pointer is not.",
+        "A general-protection fault, a memory-tag mismatch or a managed access violation, with no address.",
+    ],
+    check,
+};
+
+const SUMMARY: &str = "an access through a wild pointer";
+
+fn check(case: &Case) -> Option<Finding> {
+    let finding = match &case.access {
+        Some(access) => at_address(case, access)?,
+        None => without_address(case)?,
+    };
+    let tool = match case.crash.os {
+        Some(Os::Windows) => "Rebuild with `/fsanitize=address`, or turn on the page heap,",
+        _ => "Rebuild with `-fsanitize=address`, or run under `valgrind`,",
+    };
+    Some(
+        finding
+            .or(Cause::UseAfterFree, "the pointer was read from a block that had been freed")
+            .step(format!(
+                "Trace where the pointer in {} comes from: it is uninitialised, stale, overwritten or miscalculated.",
+                case.place()
+            ))
+            .step(format!("{tool} to catch the first bad access.")),
+    )
+}
+
+fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
+    let address = access.address.value;
+    let pointer = access.address.with(
+        access
+            .pointer(case)
+            .and_then(|(_, value)| value)
+            .filter(|_| access.operand.as_ref().is_some_and(|operand| operand.index.is_none()))
+            .unwrap_or(address),
+    );
+    let finding = Finding::proven(SUMMARY).because(access.claim(case), &access.address);
+    // A run off the end of a mapping faults where a page starts.
+    let may_have_run_off = address % PAGE < 64 && !case.crash.all_mappings_known;
+    let finding = if case.is_non_canonical(address) {
+        finding.noting("That address is not canonical: no x86-64 process can have it.", &access.address.source)
+    } else if let Some(code) = case.coded(FaultCode::MemoryTag) {
+        finding
+            .because("The pointer's tag differs from the memory's, so it is stale or out of bounds.", code)
+            .only_if(false)
+    } else if case.code == Some(FaultCode::Unmapped) || case.is_unmapped(address) {
+        let source = case.coded(FaultCode::Unmapped).map_or("memory map", |code| &code.source);
+        finding.noting("Nothing is mapped there.", source).only_if(case.stack_pointer().is_some() && !may_have_run_off)
+    } else if case.code == Some(FaultCode::HardwareError) || case.is_mapped(address) && case.crash.all_mappings_known {
+        return None;
+    } else {
+        finding.only_if(false)
+    };
+    let finding = if may_have_run_off {
+        finding.or(Cause::OutOfBounds, "a buffer ends just before that address")
+    } else {
+        finding
+    };
+    Some(finding.with_notes(access.holder(case)).with_notes(case.looks_of(&pointer)).asking(access.questions(case)))
+}
+
+fn without_address(case: &Case) -> Option<Finding> {
+    if let Some(name) = case.exception_type().filter(|name| name.value.ends_with("AccessViolationException")) {
+        let claim = "The runtime reports an access violation, which it does only for an address that is not near null.";
+        return Some(Finding::likely(SUMMARY).because(claim, &name));
+    }
+    case.memory_fault()?;
+    let suspect = case.non_canonical_register();
+    let Some(code) = case.coded(FaultCode::GeneralProtection) else {
+        let code = case.coded(FaultCode::MemoryTag)?;
+        return Some(
+            Finding::likely(SUMMARY)
+                .because("A pointer's tag differs from the memory's, so it is stale or out of bounds.", code),
+        );
+    };
+    Some(
+        Finding::likely(SUMMARY)
+            .because("It is a general-protection fault, which has no address. A pointer that is not canonical is the usual reason.", code)
+            .with_notes(suspect.into_iter().flat_map(|(claim, looks)| [Some(claim), looks]).flatten())
+            .or(Cause::MisalignedAccess, "the instruction is an aligned vector move, such as `movaps`"),
+    )
+}

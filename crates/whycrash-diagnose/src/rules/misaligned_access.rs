@@ -1,0 +1,87 @@
+use whycrash_model::{Cause, FaultCode};
+
+use super::Rule;
+use crate::case::Case;
+use crate::case::values::NULL_PAGE;
+use crate::finding::Finding;
+
+pub(super) const RULE: Rule = Rule {
+    cause: Cause::MisalignedAccess,
+    meaning: "The instruction needs its address to be a multiple of some size, and it is not.",
+    proven_by: &[
+        "The instruction needs an alignment that its address lacks.",
+        "`BUS_ADRALN`, or Windows' misalignment code.",
+    ],
+    suggested_by: &[
+        "A general-protection fault at an instruction that needs alignment, with no registers known.",
+        "The misaligned address is also wild.",
+    ],
+    check,
+};
+
+const SUMMARY: &str = "the address is not aligned as the instruction needs";
+
+fn check(case: &Case) -> Option<Finding> {
+    case.memory_fault()?;
+    let finding = by_operand(case).or_else(|| by_code(case))?;
+    let through_stack = case
+        .access
+        .as_ref()
+        .and_then(|access| access.pointer(case))
+        .is_some_and(|(name, _)| case.arch.is_some_and(|arch| name == arch.stack_pointer()));
+    Some(finding.step(match through_stack {
+        true => "The stack itself is misaligned. Look among the callers for assembly, generated code or a callback that breaks the calling convention.".to_owned(),
+        false => format!("Align the data that {} uses (`alignas`, `aligned_alloc`), or copy it with `memcpy` instead of casting the pointer.", case.place()),
+    }))
+}
+
+fn by_operand(case: &Case) -> Option<Finding> {
+    let access = case.access.as_ref()?;
+    let (alignment, address) = (access.lacking_alignment()?, access.address.value);
+    let is_page_fault = matches!(case.code, Some(FaultCode::Unmapped | FaultCode::AccessDenied));
+    if is_page_fault || case.is_non_canonical(address) || address < NULL_PAGE || case.is_unmapped(address) {
+        return None;
+    }
+    let claim = format!("It needs a multiple of {alignment}, and the address is {} past one.", address % alignment);
+    let finding = Finding::proven(SUMMARY)
+        .because(access.claim(case), &access.address)
+        .because(claim, case.instruction.as_ref()?);
+    Some(
+        finding.with_notes(access.holder(case)).asking(access.questions(case)).only_if(case.as_text(address).is_none()),
+    )
+}
+
+fn by_code(case: &Case) -> Option<Finding> {
+    if let Some(code) = case.coded(FaultCode::Misaligned) {
+        let access = case.access.as_ref();
+        let is_wild = access.is_some_and(|access| {
+            let address = access.address.value;
+            address < NULL_PAGE || case.is_unmapped(address) || case.looks_of(&access.address).is_some()
+        });
+        let finding =
+            Finding::proven(SUMMARY).because("The system's code for the fault is that of a misaligned address.", code);
+        let finding = finding.with_notes(access.map(|access| access.address.with(access.claim(case))));
+        return Some(
+            finding
+                .only_if(access.is_some() && !is_wild)
+                .or(Cause::InvalidAddress, "the pointer is garbage, and misaligned only by chance"),
+        );
+    }
+    let instruction = case
+        .instruction
+        .as_ref()
+        .filter(|_| case.access.is_none() && matches!(case.code, None | Some(FaultCode::GeneralProtection)))?;
+    let registers = case.crash.fault.registers.as_ref().map(|registers| &registers.value);
+    let unplaced = instruction
+        .value
+        .memory
+        .iter()
+        .find(|operand| registers.is_none_or(|registers| operand.address(registers).is_none()))?;
+    let claim =
+        format!("`{}` faults unless its address is a multiple of {}.", instruction.value.text, unplaced.alignment?);
+    Some(
+        Finding::likely(SUMMARY)
+            .because(claim, instruction)
+            .or(Cause::InvalidAddress, "the address is aligned, but wild"),
+    )
+}

@@ -1,0 +1,73 @@
+use whycrash_model::{Access, Cause, FaultCode};
+
+use super::Rule;
+use crate::case::frames::{Role, describe};
+use crate::case::values::{NULL_PAGE, PAGE};
+use crate::case::{Case, FailedAccess};
+use crate::finding::Finding;
+
+pub(super) const RULE: Rule = Rule {
+    cause: Cause::NullDereference,
+    meaning: "A load or store went through a null pointer, or through null plus the offset of a field.",
+    proven_by: &["The failed access is in the first page, or its base register is null."],
+    suggested_by: &[
+        "The address is in the first 64 KiB, or just below zero.",
+        "The address is zero on x86, and nothing rules out a general-protection fault.",
+    ],
+    check,
+};
+
+/// Past this, an offset from null is more likely a wild index than a field.
+const LARGEST_FIELD_OFFSET: u64 = 1 << 24;
+
+fn check(case: &Case) -> Option<Finding> {
+    let access = case.access.as_ref()?;
+    let address = access.address.value;
+    let pointer = access.pointer(case).and_then(|(_, value)| value);
+    let has_index = access.operand.as_ref().is_some_and(|operand| operand.index.is_some() || operand.segment.is_some());
+    let bits = case.arch.map_or(64, |arch| 8 * arch.pointer_size() as u32);
+    let below_zero = address.wrapping_neg() << (64 - bits) >> (64 - bits);
+    let is_near_null = address < NULL_PAGE || (2..=256).contains(&below_zero) && below_zero.is_multiple_of(4);
+    if !(is_near_null || pointer == Some(0) && address < LARGEST_FIELD_OFFSET) {
+        return None;
+    }
+    let may_be_placeholder =
+        address == 0 && case.code.is_none() && access.kind.is_none() && (case.is_x86() || case.arch.is_none());
+    let settled = match pointer {
+        Some(0) => !has_index || address < NULL_PAGE,
+        // A small odd value is an integer that was taken for a pointer, more often than a field of null.
+        Some(pointer) => pointer < PAGE && pointer.is_multiple_of(4),
+        None => address < PAGE && (address.is_multiple_of(2) || address > 16) && !may_be_placeholder,
+    };
+    let summary = match access.variable(case).filter(|_| pointer == Some(0)) {
+        Some(variable) => format!("`{}` is null", variable.value),
+        None if access.kind == Some(Access::Read) => "a read through a null pointer".to_owned(),
+        None if access.kind == Some(Access::Write) => "a write through a null pointer".to_owned(),
+        None => "an access through a null pointer".to_owned(),
+    };
+    let offset = (pointer.is_none() && (1..NULL_PAGE).contains(&address))
+        .then(|| access.address.with(format!("That is null plus {address}, as for a field at that offset.")));
+    Some(
+        Finding::proven(summary)
+            .because(access.claim(case), &access.address)
+            .with_notes(access.holder(case))
+            .with_notes(offset)
+            .only_if(settled && case.code != Some(FaultCode::GeneralProtection))
+            .or(Cause::InvalidAddress, "the pointer is a small integer, or the real address was not reported")
+            .asking(access.questions(case))
+            .step(fix(case, access)),
+    )
+}
+
+fn fix(case: &Case, access: &FailedAccess) -> String {
+    let place = case.place();
+    match (case.inside(Role::MemoryRoutine), access.variable(case)) {
+        (Some(routine), _) => {
+            format!("Find why {place} passes a null pointer to {}, and handle that case.", describe(routine.value))
+        }
+        (None, Some(variable)) => {
+            format!("Find why `{}` is null in {place}: set it earlier, or handle that case.", variable.value)
+        }
+        (None, None) => format!("Find which pointer is null in {place}: set it earlier, or handle that case."),
+    }
+}

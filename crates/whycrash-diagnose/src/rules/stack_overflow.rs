@@ -1,0 +1,167 @@
+use whycrash_isa::InstructionKind;
+use whycrash_model::{Access, AddressRange, Cause, CheckerFinding, Fact, FaultCode, MappingKind, Observation};
+
+use super::{Rule, checker};
+use crate::case::frames::{Role, cite, describe};
+use crate::case::values::{NULL_PAGE, PAGE};
+use crate::case::{Case, FailedAccess};
+use crate::finding::Finding;
+
+pub(super) const RULE: Rule = Rule {
+    cause: Cause::StackOverflow,
+    meaning: "The thread used up its stack, by deep recursion or with a very large frame.",
+    proven_by: &[
+        "Windows, a runtime or a sanitizer says so.",
+        "The failed access is in the stack's guard pages.",
+        "The failed access is at the stack pointer, and at or past the end of the stack.",
+    ],
+    suggested_by: &[
+        "The failed access is near the stack pointer, and the stack's extent is not known.",
+        "No address is known, and the stack shows deep recursion or the instruction only touches the stack.",
+    ],
+    check,
+};
+
+const SUMMARY: &str = "the stack ran out";
+/// How far below the stack pointer code probes. HotSpot goes furthest, with 20 pages.
+const PROBE_REACH: u64 = 0x2_0000;
+/// How far inside a stack a runtime places its own guard pages.
+const GUARD_ZONE: u64 = 0x1_0000;
+const LARGEST_FRAME: u64 = 1 << 32;
+const DEEP_RECURSION: u64 = 16;
+/// `STATUS_STACK_OVERFLOW`, and the HRESULT that .NET gives for it.
+const EXCEPTIONS: [u32; 2] = [0xC000_00FD, 0x8007_03E9];
+
+fn check(case: &Case) -> Option<Finding> {
+    let finding = stated(case).or_else(|| match &case.access {
+        Some(access) => at_end_of_stack(case, access),
+        None => without_address(case),
+    })?;
+    Some(match recursion(case) {
+        Some(cycle) => finding.noting(format!("{} is on the stack {} times.", cycle.value.0, cycle.value.1), cycle.source).step(
+            format!("Find why the recursion through {} does not end, or give it a limit.", cycle.value.0),
+        ),
+        None => finding.step(format!("Look for a large local array, `alloca` or recursion in {} and its callers.", case.place())),
+    }
+    .step("If the depth is legitimate, enlarge the stack: `ulimit -s` for the main thread, or the size that a thread is created with."))
+}
+
+fn stated(case: &Case) -> Option<Finding> {
+    let message = case.observed(|observation| match observation {
+        Observation::StackExhausted { message } => Some(message.as_str()),
+        _ => None,
+    });
+    if let Some(message) = message.or(case.exception_type().filter(|name| name.value.contains("StackOverflow"))) {
+        return Some(Finding::proven(SUMMARY).because(format!("The runtime says: {}", message.value), &message));
+    }
+    if let Some(code) = case.exception(&EXCEPTIONS) {
+        return Some(
+            Finding::proven(SUMMARY).because(format!("{} is the code for a stack overflow.", code.value), code),
+        );
+    }
+    checker::reported(case, CheckerFinding::StackOverflow, SUMMARY).or_else(|| {
+        let frame = case.stopped_by(Role::StackOverflow)?;
+        Some(Finding::likely(SUMMARY).because(format!("{} ended the process.", describe(frame.value)), &frame))
+    })
+}
+
+fn at_end_of_stack(case: &Case, access: &FailedAccess) -> Option<Finding> {
+    let address = access.address.value;
+    let is_other_fault =
+        matches!(case.code, Some(FaultCode::Misaligned | FaultCode::GeneralProtection | FaultCode::MemoryTag));
+    if is_other_fault || access.kind == Some(Access::Execute) || case.crash.pc() == Some(address) || address < NULL_PAGE
+    {
+        return None;
+    }
+    let finding = Finding::proven(SUMMARY).because(access.claim(case), &access.address);
+    let distance = case.stack_pointer().map(|sp| address.wrapping_sub(sp) as i64);
+    let is_near = distance.is_some_and(|distance| (-(PROBE_REACH as i64)..PAGE as i64).contains(&distance));
+    if case.crash.mapping_at(address).is_some_and(|mapping| mapping.kind == MappingKind::StackGuard) {
+        // A stray pointer, or an overrun of the mapping below, can hit another thread's guard.
+        let finding = finding.noting("That address is in the guard pages at the end of a stack.", "memory map");
+        return (is_near || distance.is_none() || sp_is_bad(case)).then(|| finding.only_if(is_near || sp_is_bad(case)));
+    }
+    let stack = stack_above(case, address);
+    let in_guard_zone = stack.is_some_and(|stack| address.abs_diff(stack.start) <= GUARD_ZONE);
+    let in_frame = sp_is_bad(case)
+        && stack.is_some()
+        && distance.is_some_and(|distance| (0..LARGEST_FRAME as i64).contains(&distance));
+    if !(is_near || in_frame || in_guard_zone && distance.is_none()) || case.as_text(address).is_some() {
+        return near_a_large_frame(case, access, distance?).then(|| finding.only_if(false));
+    }
+    // The stack grows down, so a fault where a page starts above the stack pointer is a run off its other end.
+    if !sp_is_bad(case) && distance.is_some_and(|distance| distance > 0 && distance as u64 > address % PAGE) {
+        return None;
+    }
+    let is_usable = case.is_mapped(address) && !case.forbids(address, Access::Write) && case.crash.all_mappings_known;
+    if case.crash.all_mappings_known && stack.is_none() || is_usable && !in_guard_zone {
+        return None;
+    }
+    let crosses_page = distance
+        .is_some_and(|distance| distance < 0 && distance > -512 && PAGE - address % PAGE <= distance.unsigned_abs());
+    let relation = distance.map(|distance| match distance {
+        0 => "That address is the stack pointer.".to_owned(),
+        ..0 => format!("That address is {} bytes below the stack pointer.", distance.unsigned_abs()),
+        _ => format!("That address is in the frame, {distance} bytes above the stack pointer."),
+    });
+    let extent = stack.map(|stack| format!("The stack ends at {:#x}, after {} KiB.", stack.start, stack.size() / 1024));
+    let settled = distance.is_some() && (in_guard_zone || stack.is_some() && sp_is_bad(case) || crosses_page);
+    let notes = relation.into_iter().chain(extent).map(|claim| access.address.with(claim));
+    Some(finding.with_notes(notes).only_if(settled && (access.reported || !is_usable)))
+}
+
+fn sp_is_bad(case: &Case) -> bool {
+    case.stack_pointer().is_some_and(|sp| case.is_unmapped(sp) || case.forbids(sp, Access::Write))
+}
+
+/// The stack that `address` lies at the low end of, or under.
+fn stack_above(case: &Case, address: u64) -> Option<AddressRange> {
+    let own = case.crash.crashed_thread().and_then(|thread| thread.stack);
+    let mapped =
+        case.crash.mappings.iter().filter(|mapping| mapping.kind == MappingKind::Stack).map(|mapping| mapping.range);
+    // A thread's stack is an ordinary mapping, and is known as a stack only while the stack pointer is in it.
+    let next_mapping = case.crash.mappings.iter().filter(|mapping| {
+        let writable = mapping.permissions.is_some_and(|permissions| permissions.write) && mapping.path.is_none();
+        writable && mapping.range.start.wrapping_sub(address) <= GUARD_ZONE && sp_is_bad(case)
+    });
+    let fits = |stack: &AddressRange| address < stack.end && stack.start.saturating_sub(address) < LARGEST_FRAME;
+    own.filter(fits).or_else(|| {
+        mapped.chain(next_mapping.map(|mapping| mapping.range)).filter(fits).min_by_key(|stack| stack.start)
+    })
+}
+
+/// With no map, a store into a frame of several pages still looks like this.
+fn near_a_large_frame(case: &Case, access: &FailedAccess, distance: i64) -> bool {
+    let frame_registers = case.arch.map(|arch| [Some(arch.stack_pointer()), arch.frame_pointer()]).unwrap_or_default();
+    let through_frame = access.pointer(case).is_some_and(|(name, _)| frame_registers.contains(&Some(name)));
+    let is_store_above = access.kind == Some(Access::Write) && access.address.value % PAGE >= 64;
+    !case.crash.all_mappings_known && (0..PROBE_REACH as i64).contains(&distance) && (through_frame || is_store_above)
+}
+
+fn without_address(case: &Case) -> Option<Finding> {
+    let signal = case.memory_fault().filter(|_| case.code != Some(FaultCode::GeneralProtection))?;
+    let finding = Finding::likely(SUMMARY).or(Cause::InvalidAddress, "the fault address is far from the stack pointer");
+    if recursion(case).is_some_and(|cycle| cycle.value.1 >= DEEP_RECURSION) {
+        return Some(finding.because(format!("{} came deep in a recursion.", signal.value), signal));
+    }
+    let instruction = case.instruction.as_ref()?;
+    let stack_pointer = case.arch?.stack_pointer();
+    let operands = &instruction.value.memory;
+    let only_stores_to_stack = !operands.is_empty()
+        && operands.iter().all(|operand| {
+            operand.access == Access::Write
+                && operand.base.as_deref() == Some(stack_pointer)
+                && operand.alignment.is_none()
+                && operand.index.is_none()
+        });
+    let is_indirect_call = instruction.value.kind == InstructionKind::Call && instruction.value.target.is_none();
+    (only_stores_to_stack && !is_indirect_call).then(|| {
+        finding.because(format!("`{}` faulted, and it only writes to the stack.", instruction.value.text), instruction)
+    })
+}
+
+/// The innermost function that recurses, and how often.
+fn recursion(case: &Case) -> Option<Fact<(String, u64)>> {
+    let mut frames = case.crash.frames().iter().enumerate().take(48);
+    frames.find_map(|(index, frame)| Some(cite(index, frame).with((describe(frame), frame.repeat?.times))))
+}
