@@ -1,6 +1,6 @@
 //! Bytes into instructions, for any architecture.
 
-use crate::{Arch, FeatureSet, Instruction, InstructionKind, x86};
+use crate::{Arch, FeatureSet, Instruction, InstructionKind, aarch64, ppc64, s390x, x86};
 
 /// What a sweep over a binary needs to know of an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,10 @@ impl Encoding {
 pub fn decode(arch: Arch, bytes: &[u8], address: u64) -> Option<Instruction> {
     match arch {
         Arch::X86_64 | Arch::X86 => x86::decode(arch, bytes, address),
-        _ => None,
+        Arch::Aarch64 => aarch64::decode(bytes, address),
+        Arch::S390x => s390x::decode(bytes, address),
+        Arch::Ppc64le | Arch::Ppc64 => ppc64::decode(arch, bytes, address),
+        Arch::Arm | Arch::Riscv64 => None,
     }
 }
 
@@ -54,6 +57,9 @@ pub fn decode(arch: Arch, bytes: &[u8], address: u64) -> Option<Instruction> {
 pub fn encoding(arch: Arch, bytes: &[u8]) -> Option<Encoding> {
     match arch {
         Arch::X86_64 | Arch::X86 => x86::encoding(arch, bytes),
-        _ => None,
+        Arch::Aarch64 => aarch64::encoding(bytes),
+        Arch::S390x => s390x::encoding(bytes),
+        Arch::Ppc64le | Arch::Ppc64 => ppc64::encoding(arch, bytes),
+        Arch::Arm | Arch::Riscv64 => None,
     }
 }

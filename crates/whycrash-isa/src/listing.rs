@@ -1,6 +1,7 @@
 //! A line of disassembly, as debuggers and objdump print it.
 
-use crate::{Arch, Instruction, InstructionKind, x86};
+use crate::table::lists;
+use crate::{Arch, Instruction, InstructionKind, aarch64, decode, ppc64, s390x, x86};
 
 /// Longer lines are not disassembly. C++ names in the decoration make some very long.
 const LONGEST_LINE: usize = 16 * 1024;
@@ -85,7 +86,38 @@ fn parse_statement(arch: Option<Arch>, statement: &Statement<'_>) -> Option<(Arc
         let invalid = Instruction { mnemonic, kind: InstructionKind::Invalid, ..Instruction::default() };
         return Some((arch.unwrap_or(Arch::X86_64), invalid));
     }
-    x86::parse(arch, statement).filter(|_| arch.is_none_or(Arch::is_x86))
+    if lists(".inst .long .word", statement.mnemonic) {
+        return raw_word(arch, statement);
+    }
+    let is_certain = arch.is_some();
+    let parse_as = |candidate: Arch| {
+        let instruction = match candidate {
+            Arch::X86_64 | Arch::X86 => return x86::parse(arch, statement),
+            Arch::Aarch64 => aarch64::parse(statement, is_certain),
+            Arch::S390x => s390x::parse(statement, is_certain),
+            Arch::Ppc64le | Arch::Ppc64 => ppc64::parse(statement, is_certain),
+            Arch::Arm => bare_trap(statement, "udf udf.w bkpt trap"),
+            Arch::Riscv64 => bare_trap(statement, "unimp c.unimp ebreak c.ebreak"),
+        };
+        Some((candidate, instruction?))
+    };
+    let guesses = [Arch::X86_64, Arch::Aarch64, Arch::S390x, Arch::Ppc64le, Arch::Arm, Arch::Riscv64];
+    arch.map_or_else(|| guesses.into_iter().find_map(parse_as), parse_as)
+}
+
+/// A word that the disassembler did not know, which may be known here.
+fn raw_word(arch: Option<Arch>, statement: &Statement<'_>) -> Option<(Arch, Instruction)> {
+    let arch = arch.or((statement.mnemonic == ".inst").then_some(Arch::Aarch64)).filter(|arch| !arch.is_x86())?;
+    let word = u32::try_from(number(statement.rest)?).ok()?;
+    let bytes = if arch.is_big_endian() { word.to_be_bytes() } else { word.to_le_bytes() };
+    Some((arch, Instruction { target: None, ..decode(arch, &bytes, 0)? }))
+}
+
+/// All that is known of the architectures that have no decoder.
+fn bare_trap(statement: &Statement<'_>, traps: &str) -> Option<Instruction> {
+    let trap =
+        Instruction { mnemonic: statement.mnemonic.to_owned(), kind: InstructionKind::Trap, ..Instruction::default() };
+    lists(traps, statement.mnemonic).then_some(trap)
 }
 
 /// The line in lower case with single spaces, without its marker, symbols and comment; and the comment's address.

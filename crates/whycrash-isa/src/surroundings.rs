@@ -82,6 +82,14 @@ pub fn looks_like_data(arch: Arch, bytes: &[u8]) -> bool {
     if is_filler || is_text {
         return true;
     }
+    // Small integers read as aarch64's `udf`, and other data soon meets a gap in a fixed-width encoding.
+    let is_odd = |word: &&[u8]| {
+        let is_udf = arch == Arch::Aarch64 && word.ends_with(&[0, 0]);
+        is_udf || encoding(arch, word).is_some_and(|found| found.validity != Validity::Valid)
+    };
+    if arch.instruction_alignment() == 4 && sample.chunks_exact(4).take(6).filter(is_odd).count() >= 3 {
+        return true;
+    }
     let mut rest = sample;
     while let Some(instruction) = decode(arch, rest, 0) {
         match instruction.kind {

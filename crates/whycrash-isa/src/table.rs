@@ -25,3 +25,12 @@ pub(crate) fn lists(words: &str, word: &str) -> bool {
 pub(crate) fn starts_with_any(word: &str, prefixes: &str) -> bool {
     prefixes.split_ascii_whitespace().any(|prefix| word.starts_with(prefix))
 }
+
+/// The rows of a `mnemonics.txt` that list `mnemonic`, found without reading the whole table.
+pub(crate) fn rows_naming(table: &'static str, mnemonic: &str) -> Vec<[&'static str; 3]> {
+    let line_at = |at: usize| table[table[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next();
+    let word = format!(" {mnemonic}");
+    let whole_words = table.match_indices(&word).filter(|(at, _)| table[at + word.len()..].starts_with([' ', '\n']));
+    let found = whole_words.filter_map(|(at, _)| rows(line_at(at)?).next());
+    found.filter(|[_, _, mnemonics]| lists(mnemonics, mnemonic)).collect()
+}

@@ -1,5 +1,42 @@
-//! 64-bit Arm, on top of `disarm64`.
+//! 64-bit Arm, on top of `disarm64`. Decoding prints the instruction and reads its operands back from the text.
 
 mod needs;
+mod operands;
+mod print;
+mod text;
 
 pub use self::needs::required_features;
+pub(crate) use self::text::parse;
+use crate::listing::Statement;
+use crate::{Arch, Encoding, FeatureSet, Instruction, InstructionKind, Validity};
+
+fn word_of(bytes: &[u8]) -> Option<u32> {
+    bytes.first_chunk().copied().map(u32::from_le_bytes)
+}
+
+pub(crate) fn encoding(bytes: &[u8]) -> Option<Encoding> {
+    let word = word_of(bytes)?;
+    let features = required_features(word);
+    // Apple's matrix coprocessor lives in the group that the architecture reserves.
+    let is_reserved =
+        word >> 25 & 0b1101 == 0b0001 || word & 0x9e00_0000 == 0 && word >> 12 != 0x201 || word == u32::MAX;
+    let validity = match features {
+        _ if word == 0 => Validity::Invalid,
+        Some(_) => Validity::Valid,
+        None if is_reserved => Validity::Invalid,
+        None => Validity::Unrecognised,
+    };
+    Some(Encoding { length: 4, features: features.unwrap_or(FeatureSet::EMPTY), validity })
+}
+
+pub(crate) fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+    let (word, encoding) = (word_of(bytes)?, encoding(bytes)?);
+    let Some(text) = print::print(word, address) else {
+        return Some(encoding.opaque(Arch::Aarch64, bytes));
+    };
+    let mut instruction = text::describe(&Statement::new(&text, None));
+    if encoding.validity == Validity::Unrecognised {
+        instruction.kind = InstructionKind::Unrecognised;
+    }
+    Some(Instruction { text, length: Some(4), features: encoding.features.features(Arch::Aarch64), ..instruction })
+}
