@@ -11,7 +11,7 @@ mod x86;
 use whycrash_isa::{Arch, Registers};
 
 use crate::Words;
-pub(crate) use x86::{X86Trap, xcr0_in_xsave};
+pub(crate) use x86::{X86Trap, read_fxsave, xcr0_in_xsave};
 
 /// How many bytes from its start hold all that is read of a signal frame.
 pub(crate) const SIGNAL_FRAME_SIZE: usize = 4096;

@@ -80,7 +80,7 @@ fn read_float_note(kind: u32, bytes: &[u8], words: Words, registers: &mut Regist
     }
 }
 
-fn read_fxsave(bytes: &[u8], words: Words, registers: &mut Registers) {
+pub(crate) fn read_fxsave(bytes: &[u8], words: Words, registers: &mut Registers) {
     add_control("fcw", words.unsigned(bytes, 0, 2), registers);
     add_control("fsw", words.unsigned(bytes, 2, 2), registers);
     add_control("fip", words.word(bytes, 8), registers);

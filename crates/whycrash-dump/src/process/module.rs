@@ -60,6 +60,7 @@ impl LoadedModule {
             let size = (segment.range.end - start).min(rest.len() as u64) as usize;
             memory.read_some(start, &mut rest[..size]);
         }
+        whycrash_binary::platform::lay_out_as_file(&mut image);
         files.from_memory(&self.id, base, Bytes::new(image))
     }
 

@@ -191,7 +191,7 @@ impl<'a> Guess<'a> {
     }
 
     /// Whether `address` is in code that, if it is known, has a call just before it.
-    fn is_return_address(&self, address: u64) -> bool {
+    pub fn is_return_address(&self, address: u64) -> bool {
         if !address.is_multiple_of(self.frame.arch.instruction_alignment())
             || !self.process.is_executable(address.wrapping_sub(1))
         {

@@ -204,6 +204,7 @@ pub(super) fn step_by_tables(process: &Process, cursor: &Cursor) -> Option<Step>
         offset: cursor.lookup_pc() - module.range.start,
         registers: &cursor.registers,
         memory: &|address, buffer| process.read(address, buffer),
+        is_return_address: &|address| Guess::new(process, cursor, false).is_return_address(address),
     })
 }
 
