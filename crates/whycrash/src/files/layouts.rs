@@ -43,7 +43,7 @@ pub(super) fn file_names(request: FileRequest<'_>) -> Vec<String> {
 }
 
 /// The build id that the wanted file must have, if it has one.
-pub(super) fn build_id<'a>(request: FileRequest<'a>) -> Option<&'a str> {
+pub(crate) fn build_id<'a>(request: FileRequest<'a>) -> Option<&'a str> {
     let id = match request.kind {
         FileKind::Executable | FileKind::Debug { .. } => request.module.build_id.as_deref()?,
         FileKind::Supplement { build_id, .. } => build_id,
@@ -63,19 +63,26 @@ fn by_build_id(request: FileRequest<'_>) -> Option<String> {
 }
 
 /// Paths relative to a folder of symbols: flat, by build id, as debuginfod's cache, a symbol store or Breakpad's.
-pub(super) fn in_symbol_folder(request: FileRequest<'_>) -> Vec<String> {
-    let module = request.module;
+pub(crate) fn in_symbol_folder(request: FileRequest<'_>) -> Vec<String> {
     let is_executable = request.kind == FileKind::Executable;
-    let names = file_names(request);
     let mut paths = Vec::new();
     if let Some((path, id)) = by_build_id(request).zip(build_id(request)) {
         let cached = format!("{id}/{}", if is_executable { "executable" } else { "debuginfo" });
         paths.extend([format!(".build-id/{path}"), path, cached]);
     }
+    paths.extend(in_symbol_store(request));
+    paths.extend(in_flat_folder(request));
+    paths
+}
+
+/// The keys of a Microsoft-style or Breakpad store, in a folder or on a server.
+pub(crate) fn in_symbol_store(request: FileRequest<'_>) -> Vec<String> {
+    let module = request.module;
+    let mut paths = Vec::new();
     let debug_id = whycrash_binary::platform::debug_id(module);
     let debug_id = debug_id.as_deref().filter(|id| is_key(id));
     let module_name = file_name(module.debug_path.as_deref().unwrap_or(recorded_path(module)));
-    for name in &names {
+    for name in &file_names(request) {
         let keyed = match (request.kind, module.format, build_id(request)) {
             (FileKind::Breakpad, ..) if is_plain_name(module_name) => {
                 debug_id.map(|id| format!("{module_name}/{id}/{name}"))
@@ -84,9 +91,11 @@ pub(super) fn in_symbol_folder(request: FileRequest<'_>) -> Vec<String> {
             (FileKind::Executable, Format::Pe, Some(id)) => {
                 id.split_at_checked(8).map(|(time, size)| format!("{name}/{}{size}/{name}", time.to_uppercase()))
             }
-            (FileKind::Executable, Format::Elf, Some(id)) => Some(format!("{name}/elf-buildid-{id}/{name}")),
+            (FileKind::Executable, Format::Elf, Some(id)) => Some(format!("{name}/elf-buildid-{id:0<40}/{name}")),
             (FileKind::Executable, Format::MachO, Some(id)) => Some(format!("{name}/mach-uuid-{id}/{name}")),
-            (FileKind::Debug { .. }, Format::Elf, Some(id)) => Some(format!("_.debug/elf-buildid-sym-{id}/_.debug")),
+            (FileKind::Debug { .. }, Format::Elf, Some(id)) => {
+                Some(format!("_.debug/elf-buildid-sym-{id:0<40}/_.debug"))
+            }
             (FileKind::Debug { .. }, Format::MachO, Some(id)) => Some(format!("_.dwarf/mach-uuid-sym-{id}/_.dwarf")),
             _ => None,
         };
@@ -97,7 +106,6 @@ pub(super) fn in_symbol_folder(request: FileRequest<'_>) -> Vec<String> {
             }
         }
     }
-    paths.extend(in_flat_folder(request));
     paths
 }
 

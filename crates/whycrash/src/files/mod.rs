@@ -15,6 +15,7 @@ use std::sync::OnceLock;
 use whycrash_binary::{Bytes, FileKind, FileRequest, Files, FoundFile};
 
 use self::catalogue::Catalogue;
+pub(crate) use self::layouts::{build_id, in_symbol_folder, in_symbol_store};
 use self::root::Root;
 
 /// A place to look in that cannot be used.
@@ -86,6 +87,6 @@ impl Files for LocalFiles {
     }
 }
 
-fn open(path: PathBuf) -> Option<FoundFile> {
+pub(crate) fn open(path: PathBuf) -> Option<FoundFile> {
     Some(FoundFile { bytes: Bytes::open(&path).ok()?, path })
 }
