@@ -12,6 +12,7 @@ mod report;
 mod rules;
 mod signature;
 
+pub use case::frames::bare_name;
 pub use diagnoser::{Diagnoser, questions};
 pub use known_issues::{KnownIssueError, KnownIssues};
 pub use rules::{RULES, Rule};

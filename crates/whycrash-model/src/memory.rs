@@ -59,6 +59,11 @@ impl Memory {
         self.scraps.retain(|scrap| keep(scrap.value.range()));
     }
 
+    /// The source of each scrap.
+    pub fn sources_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.scraps.iter_mut().map(|scrap| &mut scrap.source)
+    }
+
     /// Takes over the scraps of `other`.
     pub fn append(&mut self, other: Self) {
         self.scraps.extend(other.scraps);

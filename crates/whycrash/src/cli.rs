@@ -21,6 +21,7 @@ pub struct CommandLine {
 }
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Command {
     /// Explain a crash from a core, a minidump or pasted text
     Explain(explain::Arguments),

@@ -6,4 +6,5 @@ pub mod cli;
 mod commands;
 pub mod files;
 pub mod output;
+pub mod pipeline;
 pub mod servers;

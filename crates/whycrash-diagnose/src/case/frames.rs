@@ -78,7 +78,7 @@ const ROLES: &[(Role, &str)] = &[
 ];
 
 /// A function's name without its return type, template arguments, parameters or clone suffix.
-pub(crate) fn bare_name(function: &str) -> String {
+pub fn bare_name(function: &str) -> String {
     let function = function.replace("(anonymous namespace)", "{anonymous}");
     let (mut name, mut depth) = (String::new(), 0usize);
     for (index, character) in function.char_indices() {

@@ -1,0 +1,166 @@
+//! Tells what kind of evidence a file is, and has it read.
+
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use whycrash_binary::compression::Compression;
+use whycrash_binary::{Modules, archive, image, open_regular_file};
+use whycrash_dump::Dump;
+use whycrash_model::{Crash, Report, SCHEMA_VERSION};
+
+/// The path that stands for standard input.
+pub const STANDARD_INPUT: &str = "-";
+/// Enough of a file to tell every format from the others.
+const HEAD_SIZE: u64 = 4096;
+/// The most text that one compressed log may hold.
+const LARGEST_LOG: u64 = 16 << 30;
+const PDB_MAGIC: &[u8] = b"Microsoft C/C++ MSF";
+
+/// What one input holds.
+pub enum Evidence {
+    /// A core or minidump.
+    Dump(Box<Dump>),
+    /// The pieces of evidence in a text. There may be none.
+    Text(Vec<Crash>),
+    /// Reports that `--format json` or `ndjson` wrote.
+    Saved(Vec<Report>),
+}
+
+/// Why an input cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    /// Reading it failed.
+    #[error("cannot read {name}: {cause}")]
+    Unreadable {
+        /// The input.
+        name: String,
+        /// The system's reason.
+        cause: io::Error,
+    },
+    /// It is of a kind that holds no crash.
+    #[error("{name} is {what}")]
+    Foreign {
+        /// The input.
+        name: String,
+        /// What it is, and what to do instead.
+        what: String,
+    },
+    /// It is a dump that cannot be read.
+    #[error(transparent)]
+    Dump(#[from] whycrash_dump::Error),
+}
+
+/// Whether `path` is an executable, library or debug file: no evidence itself, but a module's file.
+pub fn is_binary(path: &Path) -> bool {
+    let head = open_regular_file(path).and_then(|mut file| head_of(&mut file));
+    head.is_ok_and(|head| is_module(&head))
+}
+
+fn is_module(head: &[u8]) -> bool {
+    !Dump::recognises(head) && head.contains(&0) && (image::looks_like_image(head) || head.starts_with(PDB_MAGIC))
+}
+
+fn head_of(reader: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    match reader.take(HEAD_SIZE).read_to_end(&mut head) {
+        Err(error) if head.is_empty() => Err(error),
+        _ => Ok(head),
+    }
+}
+
+impl Evidence {
+    /// Reads the file at `path`, plain or compressed.
+    pub fn open(path: &Path, modules: Arc<Modules>) -> Result<Self, InputError> {
+        if path == Path::new(STANDARD_INPUT) {
+            return Self::read("standard input", &mut io::stdin().lock(), modules, None);
+        }
+        let name = path.display().to_string();
+        if path.is_dir() {
+            return Err(InputError::Foreign { name, what: "a folder; `whycrash triage` reads those".to_owned() });
+        }
+        let mut file = File::open(path).map_err(|cause| InputError::Unreadable { name: name.clone(), cause })?;
+        Self::read(&name, &mut file, modules, Some(path).filter(|path| path.is_file()))
+    }
+
+    /// Reads a stream, plain or compressed. `name` is for the report.
+    pub fn from_reader(name: &str, mut reader: impl Read, modules: Arc<Modules>) -> Result<Self, InputError> {
+        Self::read(name, &mut reader, modules, None)
+    }
+
+    fn read(name: &str, reader: &mut dyn Read, modules: Arc<Modules>, path: Option<&Path>) -> Result<Self, InputError> {
+        let unreadable = |cause| InputError::Unreadable { name: name.to_owned(), cause };
+        let foreign = |what: &str| Err(InputError::Foreign { name: name.to_owned(), what: what.to_owned() });
+        let stored_head = head_of(&mut &mut *reader).map_err(unreadable)?;
+        let compression = Compression::sniff(&stored_head);
+        let stored = Cursor::new(stored_head).chain(reader);
+        let mut content: Box<dyn Read> = match compression {
+            Some(compression) => {
+                Box::new(compression.decoder(BufReader::new(stored), LARGEST_LOG).map_err(unreadable)?)
+            }
+            None => Box::new(stored),
+        };
+        let head = head_of(&mut content).map_err(unreadable)?;
+        let whole = Cursor::new(&head).chain(content);
+        if Dump::recognises(&head) {
+            // With its path, a plain dump is not copied, and binaries are found beside it.
+            let dump = match path {
+                Some(path) => Dump::open(path, modules),
+                None => Dump::from_reader(name, whole, modules),
+            };
+            Ok(Self::Dump(Box::new(dump?)))
+        } else if is_module(&head) {
+            foreign("a program or library, not a crash; `whycrash audit` checks those")
+        } else if archive::is_archive(&head) {
+            foreign("an archive; `whycrash triage` reads those")
+        } else if is_saved(&head) {
+            saved_reports(whole)
+                .map(Self::Saved)
+                .or_else(|problem| foreign(&format!("a saved report that cannot be read: {problem}")))
+        } else {
+            match whycrash_text::read(whole, name).map_err(unreadable)? {
+                pieces if pieces.is_empty() && !is_text(&head) => foreign("neither text, nor a core or minidump"),
+                pieces => Ok(Self::Text(pieces)),
+            }
+        }
+    }
+}
+
+fn is_text(head: &[u8]) -> bool {
+    !encoding_rs::UTF_8.decode(head).0.contains('\0')
+}
+
+/// whycrash writes `schema` first, and tools that sort or filter its JSON keep these names near the top.
+fn is_saved(head: &[u8]) -> bool {
+    let text = encoding_rs::UTF_8.decode(head).0;
+    let has = |key: &str| text.contains(&format!("\"{key}\""));
+    text.trim_start().starts_with('{') && (has("schema") && has("crashes") || has("diagnosis") && has("certainty"))
+}
+
+/// What a whole document has, and a record does not.
+#[derive(Deserialize)]
+struct Header {
+    schema: u32,
+    crashes: Option<Vec<Report>>,
+}
+
+fn saved_reports(mut reader: impl Read) -> Result<Vec<Report>, Box<dyn std::error::Error>> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes)?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let mut values = serde_json::Deserializer::from_str(&text).into_iter::<Header>();
+    let (mut reports, mut start) = (Vec::new(), 0);
+    while let Some(header) = values.next() {
+        match header? {
+            Header { schema, .. } if schema > SCHEMA_VERSION => {
+                return Err(format!("its schema, {schema}, needs a newer whycrash").into());
+            }
+            Header { crashes: Some(crashes), .. } => reports.extend(crashes),
+            Header { crashes: None, .. } => reports.push(serde_json::from_str(&text[start..values.byte_offset()])?),
+        }
+        start = values.byte_offset();
+    }
+    Ok(reports)
+}
