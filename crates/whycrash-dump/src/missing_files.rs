@@ -37,10 +37,12 @@ pub(crate) fn note(process: &Process, modules: &[&LoadedModule], crash: &mut Cra
         let them = if rest.is_empty() { first.name() } else { "them" };
         crash.note_gap(format!("Not found: {}.", names.join(", ")), Some(format!("{SUPPLY} {them}.")));
     }
+    // A signal that was raised or sent arrives in the C library, whose names do not matter.
+    let is_fault = !crash.fault.code.as_ref().is_some_and(|code| code.value.is_software());
     let unnamed = crash
         .frames()
         .first()
-        .filter(|frame| frame.function.is_none())
+        .filter(|frame| is_fault && frame.function.is_none())
         .and_then(|frame| process.module_at(frame.pc?.0));
     if let Some(module) = unnamed.filter(|module| process.file(module).executable().is_some()) {
         crash.note_gap(

@@ -195,7 +195,9 @@ impl ElfCore {
         facts.all_mappings_known = self.writer() != Writer::Tool;
         self.note_limits(&mut facts);
         let mut process = Process::new(facts, self.words, memory, threads, files);
-        process.start_data = self.auxiliary(auxiliary::RANDOM);
+        // The kernel puts sixteen random bytes just above the auxiliary vector.
+        let vector_size = (self.auxiliary_vector.len() * self.words.pointer_size) as u64;
+        process.start_data = self.auxiliary(auxiliary::RANDOM).map(|random| random.saturating_sub(vector_size + 16));
         modules::add(self, &mut process);
         mappings::classify(self, &mut process);
         process.facts.cpu = cpu::recover(self, &process);

@@ -28,6 +28,9 @@ const LI_R0_RT_SIGRETURN: u32 = 0x3800_00ac;
 /// How far above the trampoline's stack pointer the kernel, and qemu, put the `struct ucontext`.
 const CONTEXT_OFFSETS: [usize; 2] = [128, 144];
 
+/// Where qemu puts the `siginfo_t`, from the context. It leaves the pointers to them unset.
+const QEMU_INFO: usize = 1752;
+
 /// Offsets in `struct ucontext`.
 mod ucontext {
     pub const SIGNAL_MASK: usize = 40;
@@ -59,9 +62,10 @@ fn signal_frame(bytes: &[u8], address: u64, words: Words) -> Option<SignalFrame>
     // The distance to the `siginfo_t` depends on the kernel's configuration. Pointers to it and to the context
     // come just before it.
     let info = (start..bytes.len()).step_by(8).find(|&at| points_at(at, at + 16) && points_at(at + 8, start));
+    let info = info.map_or(start + QEMU_INFO, |pointers| pointers + 16);
     Some(SignalFrame {
         registers,
-        info: info.and_then(|at| bytes.get(at + 16..at + 16 + SIGINFO_SIZE)).unwrap_or_default().to_vec(),
+        info: bytes.get(info..info + SIGINFO_SIZE).unwrap_or_default().to_vec(),
         signal: words.u32(context, ucontext::SIGNAL),
         blocked_signals: words.word(context, ucontext::SIGNAL_MASK)?,
         ..SignalFrame::default()

@@ -28,7 +28,7 @@ pub struct Process {
     pub words: Words,
     /// Its threads, the crashed one first.
     pub threads: Vec<ThreadState>,
-    /// Where the kernel's random bytes lie on the main stack. The arguments and the environment are above them.
+    /// Where the main stack's auxiliary vector starts. No frame is above it, but the arguments and environment are.
     pub(crate) start_data: Option<u64>,
     memory: DumpedMemory,
     /// Sorted by address.

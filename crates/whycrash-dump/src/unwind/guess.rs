@@ -10,7 +10,7 @@ use crate::Process;
 use crate::machine::{Chain, Machine, SIGNAL_FRAME_SIZE};
 
 /// How far above a frame its return address is looked for.
-const FARTHEST_RETURN_ADDRESS: usize = 32 << 10;
+const FARTHEST_RETURN_ADDRESS: u64 = 32 << 10;
 /// The largest frame that a chain of frames may skip.
 const LARGEST_FRAME: u64 = 64 << 20;
 /// Linux gives an aarch64 program addresses of 48 bits. Authentication codes lie above them.
@@ -36,8 +36,11 @@ impl<'a> Guess<'a> {
         if let Some(caller) = self.by_return_address(chained.as_ref()) {
             return Some((caller, Trust::ReturnAddress));
         }
-        let searched = if self.may_search { self.search(chained.as_ref()) } else { None };
-        searched.map(|caller| (caller, Trust::Scan)).or(chained.map(|caller| (caller, Trust::FramePointer)))
+        // Only x86's compilers leave functions out of a chain that others keep.
+        let is_settled = !self.frame.arch.is_x86() && (chained.is_some() || self.frame.fp() == Some(0));
+        let searched = if self.may_search && !is_settled { self.search(chained.as_ref()) } else { None };
+        let chained = || chained.map(|caller| self.at_signal_frame(&caller).unwrap_or(caller));
+        searched.map(|caller| (caller, Trust::Scan)).or_else(|| Some((chained()?, Trust::FramePointer)))
     }
 
     /// The caller of a function that has not touched the stack, or of an address that holds no function at all.
@@ -86,27 +89,36 @@ impl<'a> Guess<'a> {
     /// Where a chain gives a caller, only what the chain would skip is taken: a signal frame, or the function that
     /// owns the frame pointer when the frames below it keep none.
     fn search(&mut self, chained: Option<&Cursor>) -> Option<Cursor> {
+        let process = self.process;
         let start = self.frame.sp().checked_next_multiple_of(self.word_size)?;
         // After an overflow, the stack pointer is below the stack.
-        let start = self.process.dumped().segments_from(start).first()?.range.start.max(start);
-        let end = chained.map_or(u64::MAX, |chained| chained.sp().saturating_sub(self.word_size));
-        let reach = end.saturating_sub(start).min(FARTHEST_RETURN_ADDRESS as u64) as usize;
-        if start - self.frame.sp() > LARGEST_FRAME || reach == 0 {
+        let start = process.dumped().segments_from(start).first()?.range.start.max(start);
+        let top = process.start_data.filter(|&top| top >= start).unwrap_or(u64::MAX);
+        let end = chained.map_or(top, |chained| chained.sp().saturating_sub(self.word_size));
+        if start - self.frame.sp() > LARGEST_FRAME {
             return None;
         }
-        let bytes = self.process.dumped().bytes(start, reach + SIGNAL_FRAME_SIZE);
+        let bytes = process.dumped().bytes(start, end.saturating_sub(start).min(FARTHEST_RETURN_ADDRESS) as usize);
         self.searched_bytes += bytes.len();
-        let words = || (0..reach).step_by(self.word_size as usize).zip(self.process.words.each(&bytes));
-        let candidates = || words().filter_map(|(at, word)| self.returning_from(start + at as u64, word));
-        let trampoline = candidates().find_map(|caller| self.trampoline_near(&caller, start, &bytes));
-        let before_trampoline = |caller: &Cursor| trampoline.as_ref().is_none_or(|found| caller.sp() < found.sp());
-        let fits = |caller: &Cursor| match chained {
-            Some(chained) if trampoline.is_none() => self.was_called_by(caller, chained),
-            _ => self.is_return_address(caller.pc()) && self.leads_somewhere(caller),
+        let slots = (start..u64::MAX).step_by(self.word_size as usize).zip(process.words.each(&bytes));
+        let candidates: Vec<(u64, u64)> = slots.filter(|&(_, word)| process.is_executable(self.strip(word))).collect();
+        let callers = || candidates.iter().filter_map(|&(slot, word)| self.returning_from(slot, word));
+        let Some(trampoline) = callers().find_map(|caller| self.at_signal_frame(&caller)) else {
+            return callers().find(|caller| match chained {
+                Some(chained) => self.owns_frame_pointer(caller, chained),
+                None => self.is_return_address(caller.pc()) && self.leads_somewhere(caller),
+            });
         };
-        // A guess inside a handler may step over its signal frame, which matters more than the handler's own frames.
-        let is_safe = |caller: &Cursor| trampoline.is_none() || self.stays_below(caller, trampoline.as_ref());
-        candidates().take_while(before_trampoline).find(|caller| fits(caller) && is_safe(caller)).or(trampoline.clone())
+        // A wrong guess inside a handler could step over its signal frame, which matters more than its own frames.
+        let is_safe = |caller: &Cursor| match self.by_tables(caller) {
+            Some(next) => {
+                (caller.sp()..=trampoline.sp()).contains(&next.sp()) && self.leads_somewhere(caller)
+                    || self.callee_before(next.pc()).is_some_and(|callee| Some(callee) == self.function_start(caller))
+            }
+            None => false,
+        };
+        let mut inside = callers().take_while(|caller| caller.sp() < trampoline.sp());
+        Some(inside.find(|caller| self.is_return_address(caller.pc()) && is_safe(caller)).unwrap_or(trampoline))
     }
 
     /// The caller to which the word at `slot` returns, if that is in code.
@@ -126,68 +138,66 @@ impl<'a> Guess<'a> {
         })
     }
 
-    /// `caller` with its exact stack pointer, if it is a trampoline whose signal frame lies in `bytes`.
-    fn trampoline_near(&self, caller: &Cursor, start: u64, bytes: &[u8]) -> Option<Cursor> {
-        if !has_signal_frames(self.process) || !self.is_trampoline(caller.pc()) {
+    /// `caller` with its exact stack pointer, if it is a trampoline with a signal frame.
+    fn at_signal_frame(&self, caller: &Cursor) -> Option<Cursor> {
+        let process = self.process;
+        if !has_signal_frames(process) || !self.is_trampoline(caller.pc()) {
             return None;
         }
-        let first = usize::try_from(caller.sp().checked_sub(start)?).ok()?;
-        let last = if caller.rough_sp { first + SIGNAL_FRAME_SIZE } else { first };
+        // On aarch64 the handler's frame links to a record that the kernel put after the signal frame.
+        let record = caller.fp().filter(|_| caller.rough_sp).unwrap_or(caller.sp());
+        let reach = record.checked_sub(caller.sp()).filter(|&reach| reach <= FARTHEST_RETURN_ADDRESS)? as usize;
+        let bytes = process.dumped().bytes(caller.sp(), reach + SIGNAL_FRAME_SIZE);
+        let address = |at: usize| caller.sp().wrapping_add(at as u64);
         let is_frame = |&at: &usize| {
-            let rest = bytes.get(at..).unwrap_or_default();
-            (self.machine.signal_frame)(rest, start.wrapping_add(at as u64), self.process.words).is_some()
+            let frame = (self.machine.signal_frame)(bytes.get(at..).unwrap_or_default(), address(at), process.words);
+            frame.is_some_and(|frame| !caller.rough_sp || frame.registers.get("x29") == process.pointer(record))
         };
-        let at = (first..=last).step_by(self.word_size as usize).find(is_frame)?;
-        Some(self.frame.caller(caller.pc(), start.wrapping_add(at as u64), None))
+        let at = (0..=reach).step_by(self.word_size as usize).find(is_frame)?;
+        Some(caller.caller(caller.pc(), address(at), None))
     }
 
-    /// Whether `chained` called the function of `candidate` directly, which this frame's function is not.
-    fn was_called_by(&self, candidate: &Cursor, chained: &Cursor) -> bool {
-        let function_start = |address: u64| {
-            let module = self.process.module_at(address)?;
-            let offsets = self.process.file(module).function_at(address - module.range.start)?;
-            module.range.start.checked_add(offsets.start)
-        };
-        let Some(start) = function_start(candidate.lookup_pc()) else { return false };
-        let call = whycrash_isa::call_before(self.frame.arch, &self.process.code_before(chained.pc()), chained.pc());
-        // Without the caller's code there is nothing to compare with, and the candidate's own table has to do.
-        let is_callee = match call.and_then(|call| call.target) {
-            Some(target) => target == start,
-            None => self.process.module_at(self.frame.lookup_pc()).is_some() && self.calls_out(candidate),
+    /// Whether `candidate` is the function that `chained` called, and so lies between that and this frame.
+    fn owns_frame_pointer(&self, candidate: &Cursor, chained: &Cursor) -> bool {
+        let is_callee = match self.callee_before(chained.pc()) {
+            Some(callee) => Some(callee) == self.function_start(candidate),
+            // With no callee to compare, the candidate must at least have called out of its module.
+            None => {
+                self.process.module_at(self.frame.lookup_pc()).is_some()
+                    && self.callee_before(candidate.pc()).is_none_or(|callee| self.process.symbol_at(callee).is_none())
+            }
         };
         is_callee
             && self.is_return_address(candidate.pc())
-            && matches!(step_by_tables(self.process, candidate), Some(Step::Caller(next)) if next.registers.pc == chained.pc())
-    }
-
-    /// Whether the call before `candidate` leaves its module, through a pointer or a stub that jumps through one.
-    fn calls_out(&self, candidate: &Cursor) -> bool {
-        let call =
-            whycrash_isa::call_before(self.frame.arch, &self.process.code_before(candidate.pc()), candidate.pc());
-        call.is_some_and(|call| call.target.is_none_or(|target| self.process.symbol_at(target).is_none()))
+            && self.by_tables(candidate).is_some_and(|next| next.pc() == chained.pc())
     }
 
     /// Whether unwind tables, if they cover `candidate`, lead from it to code.
     fn leads_somewhere(&self, candidate: &Cursor) -> bool {
-        match step_by_tables(self.process, candidate) {
-            Some(Step::Caller(next)) => {
-                let pc = next.registers.pc;
-                // The frame pointer is itself a guess here, so a table that uses it proves nothing.
-                let uses_fp =
-                    || step_by_tables(self.process, &candidate.caller(candidate.pc(), candidate.sp(), None)).is_none();
-                self.is_return_address(pc) || self.is_trampoline(pc) || uses_fp()
-            }
-            _ => true,
+        // The frame pointer is itself a guess here, so a table that uses it proves nothing.
+        let next = self.by_tables(&Cursor {
+            rough_sp: candidate.rough_sp,
+            ..candidate.caller(candidate.pc(), candidate.sp(), None)
+        });
+        next.is_none_or(|next| self.is_return_address(next.pc()) || self.is_trampoline(next.pc()))
+    }
+
+    fn by_tables(&self, frame: &Cursor) -> Option<Cursor> {
+        match step_by_tables(self.process, frame)? {
+            Step::Caller(caller) => Some(Cursor::at(frame.arch, caller.registers, caller.interrupted)),
+            Step::Outermost => None,
         }
     }
 
-    fn stays_below(&self, candidate: &Cursor, trampoline: Option<&Cursor>) -> bool {
-        match (step_by_tables(self.process, candidate), trampoline) {
-            (Some(Step::Caller(next)), Some(trampoline)) => {
-                (candidate.sp()..=trampoline.sp()).contains(&Cursor::at(candidate.arch, next.registers, false).sp())
-            }
-            (step, _) => step.is_none(),
-        }
+    fn function_start(&self, frame: &Cursor) -> Option<u64> {
+        let module = self.process.module_at(frame.lookup_pc())?;
+        let offsets = self.process.file(module).function_at(frame.lookup_pc() - module.range.start)?;
+        module.range.start.checked_add(offsets.start)
+    }
+
+    /// The target of the direct call that returns to `address`.
+    fn callee_before(&self, address: u64) -> Option<u64> {
+        whycrash_isa::call_before(self.frame.arch, &self.process.code_before(address), address)?.target
     }
 
     /// Whether `address` is in code that, if it is known, has a call just before it.

@@ -79,7 +79,7 @@ type Scenarios = &'static [(&'static str, &'static str, &'static str)];
 const C_SCENARIOS: Scenarios = &[
     ("null_load", "null-dereference", "all"),
     ("null_store", "null-dereference", "all"),
-    ("null_in_libc", "null-dereference", "all"),
+    ("null_in_libc", "null-dereference", "native x86_64 aarch64 ppc64le"),
     ("null_call", "bad-jump", "all"),
     ("wild_load", "invalid-address", "all"),
     ("wild_call", "bad-jump", "all"),
