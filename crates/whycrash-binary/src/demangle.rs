@@ -2,8 +2,13 @@
 
 use std::fmt::{self, Write};
 
-/// Longer symbols are left as they are. It also bounds the recursion of the MSVC demangler.
+/// Longer symbols are left as they are.
 const LONGEST_SYMBOL: usize = 4096;
+
+/// The MSVC demangler has no limits of its own: it recurses as deep as a symbol is long, and copies a type for each
+/// digit that refers back to one.
+const LONGEST_MSVC_SYMBOL: usize = 512;
+const MOST_MSVC_DIGITS: usize = 30;
 
 /// Back references let a short symbol expand exponentially, so a name is cut after this many bytes.
 const LONGEST_NAME: usize = 2048;
@@ -27,6 +32,9 @@ pub(crate) fn try_demangle(symbol: &str) -> Option<String> {
     }
     let mut name = BoundedName::default();
     let written = if symbol.starts_with('?') {
+        if symbol.len() > LONGEST_MSVC_SYMBOL || symbol.bytes().filter(u8::is_ascii_digit).count() > MOST_MSVC_DIGITS {
+            return None;
+        }
         name.write_str(&msvc_demangler::demangle(symbol, msvc_demangler::DemangleFlags::NAME_ONLY).ok()?)
     } else if !symbol.starts_with('_') {
         return None;

@@ -1,5 +1,7 @@
 //! What a place in a module is called, whichever format says so.
 
+use crate::ModuleFile;
+
 /// A source of names: a symbol table, DWARF, a PDB or a Breakpad file. Offsets count from the module's load base.
 pub trait Names: Send + Sync {
     /// The function or variable that covers `offset`.
@@ -15,6 +17,11 @@ pub trait Names: Send + Sync {
     /// The calls that are under way at `offset`: those that were inlined, innermost first, then the function itself.
     fn calls_at(&self, _offset: u64) -> Vec<Call> {
         Vec::new()
+    }
+
+    /// The source expression that a register holds before the instruction at `offset` of `module` runs.
+    fn variable_in(&self, _module: &ModuleFile, _register: &str, _offset: u64) -> Option<String> {
+        None
     }
 }
 

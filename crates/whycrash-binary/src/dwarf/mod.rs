@@ -11,6 +11,7 @@ mod ranges;
 mod reader;
 mod split;
 mod unit;
+mod variables;
 
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -24,7 +25,7 @@ use self::file::DwarfFile;
 use self::lines::{LineTable, SourceFiles};
 use self::ranges::RangeMap;
 use self::unit::Unit;
-use crate::{Call, Names, ObjectFile, Search};
+use crate::{Call, ModuleFile, Names, ObjectFile, Search};
 
 /// The C library's start-up code is shorter than this on every architecture.
 const LONGEST_START_UP_CODE: u64 = 128;
@@ -162,5 +163,10 @@ impl Names for DebugInfo {
         let link_base = self.object.link_base();
         let address = link_base.wrapping_add(offset);
         self.ask_at(address, |place| place.calls(address, link_base)).unwrap_or_default()
+    }
+
+    fn variable_in(&self, module: &ModuleFile, register: &str, offset: u64) -> Option<String> {
+        let address = self.object.link_base().checked_add(offset)?;
+        self.ask_at(address, |place| variables::variable_in(place, module, register, address))
     }
 }

@@ -52,7 +52,12 @@ impl Modules {
 
     /// The size that a file which the process had mapped has now. `id` needs only the path.
     pub fn file_size(&self, id: &ModuleId) -> Option<u64> {
-        self.search(id).candidates(FileKind::Executable, None).next().map(|file| file.bytes.len() as u64)
+        self.data_file(id).map(|bytes| bytes.len() as u64)
+    }
+
+    /// The contents of a data file that the process had mapped or wrote. `id` needs only the path.
+    pub fn data_file(&self, id: &ModuleId) -> Option<Bytes> {
+        self.search(id).candidates(FileKind::Executable, None).next().map(|file| file.bytes)
     }
 
     /// Announces modules that are about to be asked for names, so that symbol servers can fetch in parallel.

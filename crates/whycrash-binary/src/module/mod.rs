@@ -84,6 +84,11 @@ impl ModuleFile {
         self.names().find_map(|names| names.symbol_named(name))
     }
 
+    /// The same among an ELF module's exports alone, so that a miss costs no search for a debug file.
+    pub fn export_named(&self, name: &str) -> Option<Symbol> {
+        SymbolTable::exports(self.executable.as_ref()?)?.symbol_named(name)
+    }
+
     /// The names of the symbols that an ELF module takes from others.
     pub fn imports(&self) -> Vec<String> {
         let table = self.executable.as_ref().and_then(SymbolTable::exports);
@@ -109,6 +114,12 @@ impl ModuleFile {
         calls
     }
 
+    /// The source expression, such as `conn->config`, that the register with this canonical name holds before the
+    /// instruction at `offset` runs. `None` unless the debug information and the code leave no doubt.
+    pub fn variable_in(&self, register: &str, offset: u64) -> Option<String> {
+        self.names().find_map(|names| names.variable_in(self, register, offset))
+    }
+
     /// Steps out of `frame`. `None` if no rule covers it, or the rule needs a register or memory that is not known.
     pub fn step(&self, frame: &UnwindFrame<'_>) -> Option<Step> {
         self.unwinders().find_map(|unwinder| unwinder.step(frame))
@@ -117,6 +128,10 @@ impl ModuleFile {
     /// The offsets of the function that covers `offset`, by the unwind tables. This works in stripped files too.
     pub fn function_at(&self, offset: u64) -> Option<Range<u64>> {
         self.unwinders().find_map(|unwinder| unwinder.function_at(offset))
+    }
+
+    pub(crate) fn frame_address_at(&self, offset: u64) -> Option<(u16, i64)> {
+        self.unwinders().find_map(|unwinder| unwinder.frame_address_at(offset))
     }
 
     fn has_own_debug_info(&self) -> bool {

@@ -19,6 +19,11 @@ pub trait Unwinder: Send + Sync {
     fn function_at(&self, _offset: u64) -> Option<Range<u64>> {
         None
     }
+
+    /// DWARF's canonical frame address at `offset`, as a register's number and the bytes to add to its value.
+    fn frame_address_at(&self, _offset: u64) -> Option<(u16, i64)> {
+        None
+    }
 }
 
 /// Fills the buffer with the process's memory at an address, and tells whether all of it is known.
@@ -129,5 +134,9 @@ impl FrameRegisters {
             caller.set(number, self.get(number));
         }
         caller
+    }
+
+    pub(crate) fn is_preserved(arch: Arch, number: u16) -> bool {
+        convention::Convention::of(arch).preserved.iter().any(|numbers| numbers.contains(&number))
     }
 }

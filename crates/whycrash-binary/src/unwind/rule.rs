@@ -66,6 +66,9 @@ impl Application<'_> {
                 registers.set(register.0, value);
             }
         }
+        if frame.arch == Arch::Aarch64 {
+            registers.set(AArch64::RA_SIGN_STATE.0, None);
+        }
         Some(Step::Caller(Caller { registers, interrupted: row.is_signal_trampoline }))
     }
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, RunTimeEndian,
-    UnwindContext, UnwindSection, Vendor,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    RunTimeEndian, UnwindContext, UnwindSection, Vendor,
 };
 use rustc_hash::FxHashMap;
 use whycrash_isa::Arch;
@@ -159,5 +159,12 @@ impl Unwinder for CallFrameTable {
             self.entry(&self.as_eh_frame(), address)
         }?;
         Some(entry.initial_address().checked_sub(self.file.link_base())?..entry.end_address() - self.file.link_base())
+    }
+
+    fn frame_address_at(&self, offset: u64) -> Option<(u16, i64)> {
+        match self.row(offset)?.frame_address {
+            CfaRule::RegisterAndOffset { register, offset } => Some((register.0, offset)),
+            CfaRule::Expression(_) => None,
+        }
     }
 }

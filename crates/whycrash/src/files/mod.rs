@@ -90,3 +90,6 @@ impl Files for LocalFiles {
 pub(crate) fn open(path: PathBuf) -> Option<FoundFile> {
     Some(FoundFile { bytes: Bytes::open(&path).ok()?, path })
 }
+
+#[cfg(all(test, unix))]
+mod tests;

@@ -4,48 +4,66 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use whycrash_binary::FoundFile;
+use whycrash_binary::archive::{self, FileSystem};
+use whycrash_binary::{Bytes, FoundFile};
 
 /// Linux gives up after as many.
 const MOST_LINKS: usize = 40;
 
 /// A copy of the crashed machine's files.
-pub(super) struct Root {
-    folder: PathBuf,
+pub(super) enum Root {
+    Folder(PathBuf),
+    /// A saved container image, or another archive.
+    Archive(PathBuf, FileSystem),
 }
 
 impl Root {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        fs::read_dir(path)?;
-        Ok(Self { folder: path.to_owned() })
+        if path.is_dir() {
+            return Ok(Self::Folder(path.to_owned()));
+        }
+        if !archive::is_archive(&Bytes::open(path)?) {
+            return Err(io::Error::other("it is neither a folder nor an archive such as `docker save` writes"));
+        }
+        let is_binary = |_: &str, head: &[u8]| head.starts_with(b"\x7fELF") || head.starts_with(b"MZ");
+        Ok(Self::Archive(path.to_owned(), FileSystem::open(path, &is_binary)?))
     }
 
     /// The file at `path`. Links and `..` lead where they did on the crashed machine, and so never out of the copy.
     pub(super) fn file(&self, path: &str) -> Option<FoundFile> {
-        let parts = |path: &str| path.rsplit(['/', '\\']).map(str::to_owned).collect::<Vec<_>>();
-        let mut pending = parts(without_drive(path));
-        let mut resolved = PathBuf::new();
-        let mut links = 0;
-        while let Some(part) = pending.pop() {
-            match part.as_str() {
-                "" | "." => {}
-                ".." => _ = resolved.pop(),
-                _ if cfg!(windows) && part.contains(':') => return None,
-                _ => match fs::read_link(self.folder.join(&resolved).join(&part)) {
-                    Ok(target) if links < MOST_LINKS => {
-                        links += 1;
-                        if target.has_root() {
-                            resolved.clear();
-                        }
-                        pending.extend(parts(target.to_str()?));
-                    }
-                    Ok(_) => return None,
-                    Err(_) => resolved.push(part),
-                },
+        match self {
+            Self::Folder(folder) => super::open(resolve_in(folder, path)?),
+            Self::Archive(archive, files) => {
+                Some(FoundFile { bytes: files.read(path)?, path: format!("{}!{path}", archive.display()).into() })
             }
         }
-        super::open(self.folder.join(resolved))
     }
+}
+
+fn resolve_in(folder: &Path, path: &str) -> Option<PathBuf> {
+    let parts = |path: &str| path.rsplit(['/', '\\']).map(str::to_owned).collect::<Vec<_>>();
+    let mut pending = parts(without_drive(path));
+    let mut resolved = PathBuf::new();
+    let mut links = 0;
+    while let Some(part) = pending.pop() {
+        match part.as_str() {
+            "" | "." => {}
+            ".." => _ = resolved.pop(),
+            _ if cfg!(windows) && part.contains(':') => return None,
+            _ => match fs::read_link(folder.join(&resolved).join(&part)) {
+                Ok(target) if links < MOST_LINKS => {
+                    links += 1;
+                    if target.has_root() {
+                        resolved.clear();
+                    }
+                    pending.extend(parts(target.to_str()?));
+                }
+                Ok(_) => return None,
+                Err(_) => resolved.push(part),
+            },
+        }
+    }
+    Some(folder.join(resolved))
 }
 
 fn without_drive(path: &str) -> &str {
