@@ -39,8 +39,12 @@ pub(crate) fn add_last_words(process: &Process, crash: &mut Crash) {
     }
 }
 
-fn variable(_process: &Process, _crash: &Crash, _register: &str) -> Option<Fact<Observation>> {
-    None
+fn variable(process: &Process, crash: &Crash, register: &str) -> Option<Fact<Observation>> {
+    let pc = crash.pc()?;
+    let module = process.module_at(pc)?;
+    let expression = process.file(module).variable_in(register, pc - module.range.start)?;
+    let observation = Observation::Variable { register: register.to_owned(), expression };
+    Some(Fact::stated(observation, format!("debug information of {}", module.name())))
 }
 
 fn object(dump: &Dump, address: u64) -> Option<Fact<Observation>> {

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use whycrash_binary::{Bytes, FileKind, FileRequest, Files, FoundFile};
+use whycrash_isa::Arch;
 
 use self::catalogue::Catalogue;
 pub(crate) use self::layouts::{build_id, in_symbol_folder, in_symbol_store};
@@ -71,14 +72,15 @@ impl Files for LocalFiles {
     fn find<'a>(&'a self, request: FileRequest<'a>) -> Box<dyn Iterator<Item = FoundFile> + 'a> {
         let module = request.module;
         let recorded = layouts::on_crashed_machine(request);
-        let in_sysroot = self.sysroot.iter().flat_map({
-            let recorded = recorded.clone();
-            move |root| recorded.clone().into_iter().filter_map(|path| root.file(&path))
-        });
-        // Given a sysroot, this machine is not the crashed one, and its file would be taken on trust.
-        let can_be_checked =
-            module.build_id.is_some() || module.headers.is_some() || request.kind != FileKind::Executable;
-        let on_this_machine = recorded.into_iter().filter(move |_| can_be_checked || self.sysroot.is_none());
+        let libraries = cross_libraries(module.arch).filter(|_| self.sysroot.is_none());
+        let in_root = |root: &Root| recorded.iter().filter_map(|path| root.file(path)).collect::<Vec<_>>();
+        let in_sysroot: Vec<_> = self.sysroot.iter().chain(&libraries).flat_map(in_root).collect();
+        // Given a sysroot, this machine is not the crashed one, and its own file must not be taken on trust.
+        let can_be_told_apart = module.build_id.is_some()
+            || module.headers.is_some()
+            || request.kind != FileKind::Executable
+            || is_foreign(module.arch);
+        let on_this_machine = recorded.into_iter().filter(move |_| can_be_told_apart || self.sysroot.is_none());
         let on_this_machine = on_this_machine.filter_map(|path| root::on_this_machine(&path));
         let nearby = layouts::nearby(request).into_iter();
         let elsewhere = iter::once_with(move || self.anywhere_in_symbol_folders(request)).flatten();
@@ -87,7 +89,25 @@ impl Files for LocalFiles {
     }
 }
 
-pub(crate) fn open(path: PathBuf) -> Option<FoundFile> {
+pub(crate) fn is_foreign(arch: Option<Arch>) -> bool {
+    let is_this_machines = |arch: Arch| match Arch::from_name(std::env::consts::ARCH) {
+        Some(Arch::Ppc64) => matches!(arch, Arch::Ppc64 | Arch::Ppc64le),
+        own => own == Some(arch),
+    };
+    arch.is_some_and(|arch| !is_this_machines(arch))
+}
+
+/// Where Debian and Ubuntu install the libraries of a cross compiler, which `qemu -L` then runs a program with.
+fn cross_libraries(arch: Option<Arch>) -> Option<Root> {
+    let triple = match arch.filter(|_| is_foreign(arch))? {
+        Arch::X86 => "i686-linux-gnu".to_owned(),
+        Arch::Arm => "arm-linux-gnueabihf".to_owned(),
+        arch => format!("{}-linux-gnu", arch.name().replace("ppc", "powerpc")),
+    };
+    Some(Root::Folder(Path::new("/usr").join(triple)))
+}
+
+fn open(path: PathBuf) -> Option<FoundFile> {
     Some(FoundFile { bytes: Bytes::open(&path).ok()?, path })
 }
 
