@@ -89,7 +89,7 @@ impl Files for LocalFiles {
     }
 }
 
-pub(crate) fn is_foreign(arch: Option<Arch>) -> bool {
+fn is_foreign(arch: Option<Arch>) -> bool {
     let is_this_machines = |arch: Arch| match Arch::from_name(std::env::consts::ARCH) {
         Some(Arch::Ppc64) => matches!(arch, Arch::Ppc64 | Arch::Ppc64le),
         own => own == Some(arch),
@@ -107,7 +107,7 @@ fn cross_libraries(arch: Option<Arch>) -> Option<Root> {
     Some(Root::Folder(Path::new("/usr").join(triple)))
 }
 
-fn open(path: PathBuf) -> Option<FoundFile> {
+pub(crate) fn open(path: PathBuf) -> Option<FoundFile> {
     Some(FoundFile { bytes: Bytes::open(&path).ok()?, path })
 }
 
