@@ -1,12 +1,23 @@
 //! Managed runtimes: one folder each, behind the interface in [`ManagedRuntime`].
 
-use whycrash_model::{Crash, Fact, Frame, HeapObject};
+mod dotnet;
+mod hotspot;
+mod layouts;
+mod openj9;
+mod pointer;
+mod python;
+mod search;
+
+use whycrash_model::{Crash, Fact, Frame, HeapObject, RuntimeKind};
 
 use crate::{Cursor, Process, ThreadState};
 
 /// The runtimes that a process hosts. It may have several, such as a JVM inside Python.
-pub(crate) fn recognise(_process: &Process) -> Vec<Box<dyn ManagedRuntime>> {
-    Vec::new()
+///
+/// Each is told by the names of modules, so a process that has none pays next to nothing.
+pub(crate) fn recognise(process: &Process) -> Vec<Box<dyn ManagedRuntime>> {
+    let runtimes = [hotspot::recognise, openj9::recognise, dotnet::recognise, python::recognise];
+    runtimes.iter().filter_map(|recognise| recognise(process)).collect()
 }
 
 /// What a runtime knows about its own process. Every walk must be bounded, and may fail.
@@ -72,4 +83,23 @@ pub enum ManagedPlace {
     Object(Fact<HeapObject>),
     /// Anything else, in a few words: `the Java heap`.
     Region(String),
+}
+
+/// A runtime that is loaded, but whose structures cannot be read.
+struct Unreadable {
+    kind: RuntimeKind,
+    reason: String,
+}
+
+impl Unreadable {
+    fn boxed(kind: RuntimeKind, reason: impl Into<String>) -> Box<dyn ManagedRuntime> {
+        Box::new(Self { kind, reason: reason.into() })
+    }
+}
+
+impl ManagedRuntime for Unreadable {
+    fn describe(&self, _process: &Process, crash: &mut Crash) {
+        crash.runtime.kind.get_or_insert(self.kind);
+        crash.note_gap(format!("{}'s own structures cannot be read: {}.", self.kind.title(), self.reason), None);
+    }
 }

@@ -1,0 +1,159 @@
+//! .NET, read through its contract descriptor and the files of its assemblies, with no DAC.
+
+mod assembly;
+mod compilation;
+mod cursor;
+mod descriptor;
+mod entry_points;
+mod exception;
+mod frames;
+mod generated_code;
+mod handler;
+mod images;
+mod listings;
+mod metadata;
+mod types;
+mod unwind_info;
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use rustc_hash::FxHashMap;
+use whycrash_model::{AddressRange, Crash, Fact, MappingKind, RuntimeKind, file_name};
+
+use self::frames::{Site, Walker};
+use self::images::{Images, file_beside_or_at};
+use self::listings::Listed;
+use super::layouts::Layouts;
+use super::pointer::Pointer;
+use super::{ManagedPlace, ManagedRuntime, ThreadWalker, search};
+use crate::{LoadedModule, Process, ThreadState};
+
+const LIBRARY: &str = "libcoreclr.so";
+/// Places in managed code that are looked up. Each may cost a search.
+const MOST_SITES: usize = 1 << 14;
+
+struct Dotnet {
+    /// The module that holds the runtime.
+    library: AddressRange,
+    /// Nearly empty for .NET 8, which does not describe itself.
+    layouts: Layouts,
+    version: Option<String>,
+    images: Images,
+    sites: Mutex<FxHashMap<u64, Option<Site>>>,
+    perf_map: OnceLock<Vec<(AddressRange, String)>>,
+    crash_report: OnceLock<Vec<Listed>>,
+}
+
+pub(super) fn recognise(process: &Process) -> Option<Box<dyn ManagedRuntime>> {
+    // A program that is published as one file has the runtime linked in. Its code is mapped twice, from this file.
+    let has_jit = || {
+        process
+            .facts
+            .mappings
+            .iter()
+            .any(|mapping| mapping.path.as_deref().is_some_and(|path| path.contains("doublemapper")))
+    };
+    let library =
+        search::hosts(process, |name| name == LIBRARY).find(|module| module.name() == LIBRARY || has_jit())?;
+    let mut layouts = descriptor::read(process, library).unwrap_or_default();
+    generated_code::describe_code_header(&mut layouts);
+    let (images, sites, perf_map, crash_report) = Default::default();
+    let version = folder_version(library).or_else(|| version(process, library));
+    Some(Box::new(Dotnet { library: library.range, layouts, version, images, sites, perf_map, crash_report }))
+}
+
+/// The release, from the file version in the library's data: in 9.0.325.11113, 3 is the patch and 25 the year.
+fn version(process: &Process, library: &LoadedModule) -> Option<String> {
+    const MARKER: &[u8] = b"@(#)Version ";
+    let data = process.file(library).executable()?.section_bytes(".data")?;
+    let text = cursor::Cursor::new(&data, memchr::memmem::find(&data, MARKER)? + MARKER.len()).text(256)?;
+    let numbers: Vec<u32> = text.split('.').map_while(|number| number.parse().ok()).collect();
+    let [major, minor, build, ..] = numbers[..] else { return None };
+    Some(format!("{major}.{minor}.{}", build / 100))
+}
+
+/// A shared runtime is installed in a folder that is named after its release.
+fn folder_version(library: &LoadedModule) -> Option<String> {
+    let mut folders = library.id.path.rsplit('/').skip(1);
+    folders.next().filter(|_| folders.next() == Some("Microsoft.NETCore.App")).map(str::to_owned)
+}
+
+impl Dotnet {
+    fn at<'a>(&'a self, process: &'a Process, address: u64) -> Pointer<'a> {
+        Pointer::new(process, &self.layouts, address)
+    }
+
+    fn site(&self, process: &Process, pc: u64, inside: u64) -> Option<Site> {
+        let mut sites = self.sites.lock().unwrap_or_else(PoisonError::into_inner);
+        if sites.len() >= MOST_SITES {
+            return sites.get(&inside)?.clone();
+        }
+        sites.entry(inside).or_insert_with(|| Site::find(self, process, pc, inside)).clone()
+    }
+
+    /// What the files that the runtime wrote say of a place in its code.
+    fn listed(&self, process: &Process, pc: u64, inside: u64) -> Option<Listed> {
+        let perf_map = self.perf_map.get_or_init(|| {
+            let file =
+                process.facts.process.id.and_then(|id| file_beside_or_at(process, &format!("/tmp/perf-{id}.map")));
+            file.map_or(Vec::new(), |file| listings::perf_map_lines(&file))
+        });
+        let reported = || {
+            let frames = self.crash_report.get_or_init(|| {
+                let dump = process.dumped().source().path.as_deref().and_then(|path| path.to_str());
+                let file = dump.and_then(|dump| file_beside_or_at(process, &format!("{dump}.crashreport.json")));
+                file.map_or(Vec::new(), |file| listings::crash_report_frames(&file))
+            });
+            Some(frames[frames.binary_search_by_key(&pc, |frame| frame.range.start).ok()?].clone())
+        };
+        listings::in_perf_map(perf_map, inside).or_else(reported)
+    }
+
+    fn note_gaps(&self, crash: &mut Crash) {
+        let missing = self.images.missing();
+        if !missing.is_empty() {
+            let names: Vec<&str> = missing.iter().map(|path| file_name(path)).collect();
+            let problem = format!(
+                "Managed frames lack names, because these assemblies are missing or of another build: {}.",
+                names.join(", ")
+            );
+            crash.note_gap(problem, Some("copy them beside the dump, or give their root with --sysroot".into()));
+        } else if crash.frames().iter().any(|frame| frame.is_managed() && frame.function.is_none()) {
+            let remedy = "run with DOTNET_PerfMapEnabled=3, and keep /tmp/perf-PID.map beside the dump";
+            crash.note_gap("The dump does not name all the methods that .NET compiled.", Some(remedy.into()));
+        }
+    }
+}
+
+impl ManagedRuntime for Dotnet {
+    fn walker<'a>(&'a self, process: &'a Process, thread: &ThreadState) -> Option<Box<dyn ThreadWalker + 'a>> {
+        Some(Box::new(Walker::new(self, process, thread)))
+    }
+
+    fn describe(&self, process: &Process, crash: &mut Crash) {
+        crash.runtime.kind = Some(RuntimeKind::Dotnet);
+        crash.runtime.version = self.version.clone().map(|version| Fact::stated(version, LIBRARY));
+        let compiling = compilation::method(self.at(process, 0), &self.images, crash);
+        crash.runtime.compiling =
+            compiling.map(|name| Fact::inferred(name, "core: the frames that called the compiler"));
+        if let Some(exception) = exception::uncaught(self.at(process, 0), &self.images, crash) {
+            crash.observe(exception, "core: the thread's current exception");
+        }
+        self.note_gaps(crash);
+    }
+
+    fn locate(&self, process: &Process, address: u64) -> Option<ManagedPlace> {
+        if process.is_executable(address) {
+            return Some(ManagedPlace::Code(vec![Site::find(self, process, address, address)?.frame]));
+        }
+        // No contract describes the collector's heap. It is anonymous, and its objects lie end to end.
+        let heap = process
+            .mapping_at(address)
+            .filter(|mapping| mapping.path.is_none() && mapping.kind != MappingKind::Stack)?;
+        let describe = |start: Pointer| types::describe_object(start, &self.images);
+        let object = self.at(process, address).enclosing_object(heap.range, describe)?;
+        let next = self.at(process, object.range.end);
+        let is_followed = next.follow().is_none() || types::Type::of_object(next).is_some();
+        is_followed.then(|| ManagedPlace::Object(Fact::inferred(object, "core: the nearest object header")))
+    }
+}

@@ -1,0 +1,195 @@
+//! Real .NET runtimes, with cores from the kernel and from `createdump`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use whycrash_model::{Crash, Observation, RuntimeKind, Signal};
+
+use crate::support::{self, Dumper, run_tool};
+use crate::{addresses, damage, environment, managed, object_at, open, program, read, read_without_files, signal};
+
+const CALLERS_OF_NATIVE_CODE: [&str; 5] = [
+    "Demo.Program+Nested`1.Measure",
+    "System.Collections.Generic.List`1.ForEach",
+    "Demo.Program.FaultInNativeCode",
+    "Demo.Program.FaultWithObjects",
+    "Demo.Program.Main",
+];
+
+fn dotnet(release: u32) -> PathBuf {
+    environment(&format!("dotnet{release}")).join("lib/dotnet/dotnet")
+}
+
+/// The folder of the program. It is built for .NET 9, which is all that the SDK can do offline.
+fn built() -> PathBuf {
+    let sources = ["Crasher.csproj", "Program.cs"].map(|name| (name, fs::read(program("dotnet").join(name)).unwrap()));
+    let folder = support::cached("crasher-dotnet", &sources, |folder| {
+        sources.iter().for_each(|(name, text)| fs::write(folder.join(name), text).unwrap());
+        let mut build = Command::new(dotnet(9));
+        build.args(["build", "-c", "Release", "--disable-build-servers", "-o", "out"]).current_dir(folder);
+        build.env("DOTNET_CLI_HOME", folder).env("DOTNET_CLI_TELEMETRY_OPTOUT", "1");
+        run_tool(build.env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1"));
+    });
+    folder.join("out")
+}
+
+fn core_of(release: u32, assembly: &Path, way: &str, settings: &[&str]) -> PathBuf {
+    let dotnet = dotnet(release);
+    let command = [dotnet.to_str().unwrap(), assembly.to_str().unwrap(), way];
+    support::core_of(Path::new("/usr/bin/env"), &[settings, &command].concat(), Dumper::native())
+}
+
+fn kernel_core(release: u32, way: &str) -> PathBuf {
+    core_of(release, &built().join("Crasher.dll"), way, &[])
+}
+
+/// Kind 1 is the smallest, and 2 has the heap.
+fn createdump_core(release: u32, way: &str, kind: u32, setting: &str) -> PathBuf {
+    let kind = format!("DOTNET_DbgMiniDumpType={kind}");
+    let settings = ["DOTNET_DbgEnableMiniDump=1", "DOTNET_DbgMiniDumpName=dump", &kind, setting];
+    core_of(release, &built().join("Crasher.dll"), way, &settings).with_file_name("dump")
+}
+
+fn both_kinds(release: u32, way: &str) -> [PathBuf; 2] {
+    [kernel_core(release, way), createdump_core(release, way, 2, "DOTNET_EnableCrashReport=0")]
+}
+
+fn uncaught(crash: &Crash) -> Option<(&str, &str)> {
+    crash.observations.iter().find_map(|fact| match &fact.value {
+        Observation::UncaughtException { type_name, message } => Some((type_name.as_deref()?, message.as_deref()?)),
+        _ => None,
+    })
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_an_unmasked_exception_traps_in_the_compiler() {
+    for core in both_kinds(9, "fp-trap") {
+        let report = support::explain(&core, &[]);
+        let found =
+            [&report["diagnosis"]["cause"], &report["activity"], &report["fault"]["module"], &report["runtime"]];
+        assert_eq!(found, ["fp-trap", "jit-compiler", "libclrjit.so", "dotnet"]);
+        let evidence = report["diagnosis"]["evidence"].to_string();
+        assert!(evidence.contains("= 100") && evidence.contains("= 0"), "{evidence}");
+        let runtime = read(&core).runtime;
+        assert_eq!(
+            (runtime.version.unwrap().value, runtime.compiling.unwrap().value),
+            ("9.0.3".into(), "Demo.Program.Irreducible".into())
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_frames_are_named_from_the_core_and_the_assemblies() {
+    for core in [9, 10].into_iter().flat_map(|release| both_kinds(release, "native")) {
+        let crash = read(&core);
+        assert_eq!((signal(&crash), crash.runtime.kind), (Signal::Segv, Some(RuntimeKind::Dotnet)));
+        assert_eq!(managed(crash.frames()), CALLERS_OF_NATIVE_CODE, "{}", core.display());
+        assert!(
+            crate::name(crash.frames().last().unwrap()) != "Demo.Program.Main" && crash.runtime.compiling.is_none()
+        );
+        let modules: Vec<_> =
+            crash.frames().iter().filter(|frame| frame.is_managed()).map(|frame| frame.module.as_deref()).collect();
+        assert_eq!(modules[..2], [Some("Crasher.dll"), Some("System.Private.CoreLib.dll")]);
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_a_perf_map_or_crash_report_names_frames_with_no_other_files() {
+    let alone = |files: &[PathBuf]| {
+        let folder = tempfile::tempdir().unwrap();
+        files.iter().for_each(|file| _ = fs::copy(file, folder.path().join(file.file_name().unwrap())).unwrap());
+        let core = folder.path().join(files[0].file_name().unwrap());
+        // An empty root hides the runtime and the assemblies.
+        let report = support::explain(&core, &["--sysroot", tempfile::tempdir().unwrap().path().to_str().unwrap()]);
+        support::functions(&report["threads"][0]).into_iter().map(str::to_owned).collect::<Vec<_>>()
+    };
+    let settings = ["DOTNET_PerfMapEnabled=3", "DOTNET_PerfMapJitDumpPath=."];
+    let core = core_of(9, &built().join("Crasher.dll"), "native", &settings);
+    let map = core.with_file_name(format!("perf-{}.map", read(&core).process.id.unwrap()));
+    assert!(alone(&[core.clone(), map]).contains(&"Demo.Program.FaultInNativeCode".into()));
+    assert!(!alone(&[core]).contains(&"Demo.Program.FaultInNativeCode".into()));
+
+    let dump = createdump_core(9, "native", 1, "DOTNET_EnableCrashReport=1");
+    let report = dump.with_file_name("dump.crashreport.json");
+    assert!(alone(&[dump, report]).contains(&"Demo.Program.FaultInNativeCode".into()));
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_a_missing_or_rebuilt_assembly_gives_a_gap_and_no_names() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["Crasher.dll", "Crasher.runtimeconfig.json"] {
+        fs::copy(built().join(name), folder.path().join(name)).unwrap();
+    }
+    let assembly = folder.path().join("Crasher.dll");
+    let core = core_of(10, &assembly, "native", &[]);
+    let other = dotnet(10).with_file_name("shared/Microsoft.NETCore.App/10.0.12/System.Console.dll");
+    fs::copy(other, &assembly).unwrap();
+    let crash = read(&core);
+    assert_eq!(managed(crash.frames()), ["??", CALLERS_OF_NATIVE_CODE[1], "??", "??", "??"]);
+    assert!(crash.gaps.iter().any(|gap| gap.problem.contains("Crasher.dll")), "{:?}", crash.gaps);
+    assert_eq!(read_without_files(&core).runtime.version.unwrap().value, "10.0.12");
+    fs::remove_dir_all(core.parent().unwrap()).unwrap();
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_a_fault_in_managed_code_is_found_beneath_the_abort() {
+    for release in [9, 10] {
+        let cases = [
+            ("managed", "Marshal.WriteInt64", "invalid-address"),
+            ("null", "Program.Length", "null-dereference"),
+            ("recursion", "Program.Recurse", "stack-overflow"),
+        ];
+        for (way, method, cause) in cases {
+            for core in both_kinds(release, way) {
+                let report = support::explain(&core, &[]);
+                assert!(
+                    report["fault"]["function"].as_str().is_some_and(|name| name.ends_with(method)),
+                    "{}",
+                    core.display()
+                );
+                let found = [&report["signal"], &report["activity"], &report["diagnosis"]["cause"]];
+                assert_eq!(found, ["SIGSEGV", "jit-code", cause], "{}", core.display());
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_an_exception_is_reported_only_if_nothing_caught_it() {
+    for release in [9, 10] {
+        let crash = read(&kernel_core(release, "exception"));
+        assert_eq!(uncaught(&crash), Some(("System.InvalidOperationException", "the ledger does not balance")));
+        let crash = read(&kernel_core(release, "handled"));
+        assert_eq!((signal(&crash), uncaught(&crash)), (Signal::Abrt, None));
+        assert!(managed(crash.frames()).contains(&"Demo.Program.FailInHandler"));
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_addresses_are_placed_in_objects() {
+    for release in [9, 10] {
+        let core = kernel_core(release, "native");
+        let (dump, [elements, characters]) = (open(&core), addresses(&core).try_into().unwrap());
+        let array = object_at(&dump, elements + 150).unwrap().value;
+        assert_eq!((array.type_name.as_str(), array.data), ("System.Int16[100]", Some(elements)));
+        assert_eq!(object_at(&dump, characters + 60).unwrap().value.type_name, "System.String");
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_a_damaged_dotnet_core_is_survived() {
+    for release in [9, 10] {
+        let core = kernel_core(release, "native");
+        damage::survives(&core, 24, &addresses(&core));
+        damage::survives(&kernel_core(release, "null"), 24, &[]);
+    }
+}
