@@ -11,8 +11,10 @@ mod pattern;
 mod report;
 mod rules;
 mod signature;
+mod triage;
 
 pub use case::frames::bare_name;
 pub use diagnoser::{Diagnoser, questions};
 pub use known_issues::{KnownIssueError, KnownIssues};
 pub use rules::{RULES, Rule};
+pub use triage::{Bucket, Correlation, Property, Triage, informativeness};

@@ -17,13 +17,15 @@ pub(crate) fn assemble(case: &Case, finding: Finding) -> Report {
     let crash = case.crash;
     let mut threads: Vec<ThreadReport> = crash.threads.iter().map(|thread| thread_report(case, thread)).collect();
     threads.sort_by_key(|thread| !thread.crashed);
+    let (signature, kinship) = signature::of(case, &finding);
     Report {
         signal: crash.fault.signal.as_ref().map(|signal| signal.value.to_string()),
         arch: case.arch,
         runtime: case.runtime,
         activity: case.activity.as_ref().map(|activity| activity.value),
         fault: fault_report(case),
-        signature: signature::of(case, &finding),
+        signature,
+        kinship,
         diagnosis: finding.diagnosis,
         count: crash.repeats.saturating_add(1),
         inputs: crash.inputs.clone(),
@@ -102,6 +104,7 @@ fn context(case: &Case) -> Context {
         cpu: cpu.and_then(|cpu| cpu.name.clone()),
         cpu_lacks: TELLING_FEATURES.into_iter().map(Feature::new).filter(lacks).collect(),
         runtime_version: crash.runtime.version.as_ref().map(|version| version.value.clone()),
+        lists_modules: crash.modules.len() > 2 && crash.modules.iter().any(|module| is_system_module(module.name())),
         agents: names(true),
         libraries: names(false),
     }

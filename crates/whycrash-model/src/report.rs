@@ -31,6 +31,8 @@ pub struct Report {
     pub diagnosis: Diagnosis,
     /// The cause and the frames that matter. Crashes with one signature are taken for one bug.
     pub signature: String,
+    /// How triage finds the same bug under another signature.
+    pub kinship: Kinship,
     /// How often the inputs record this crash.
     pub count: u64,
     /// The files that it was read from.
@@ -43,6 +45,18 @@ pub struct Report {
     /// Evidence that is missing, unreadable or at odds with the rest.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
+}
+
+/// Opaque keys through which a crash with thin evidence, such as no symbols, finds a better-documented twin.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Kinship {
+    /// How well the crash is documented. Higher is better.
+    pub grade: u8,
+    /// The keys under which other crashes may join this one.
+    pub offers: Vec<String>,
+    /// The keys under which this one may join another, the surest first.
+    pub seeks: Vec<String>,
 }
 
 /// Where the original fault happened.
@@ -111,6 +125,8 @@ pub struct Context {
     /// The release of the language runtime.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime_version: Option<String>,
+    /// Whether the evidence lists the loaded modules, so that one which is not named was not loaded.
+    pub lists_modules: bool,
     /// The agents and profilers that the runtime loaded.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub agents: Vec<String>,

@@ -3,7 +3,7 @@
 use whycrash_model::{Fact, Frame, Trust};
 
 use super::Case;
-use crate::pattern::matches_any;
+use crate::pattern::{matches_any, mentions};
 
 /// How deep the calls between a failed check and the signal can go.
 const FATAL_DEPTH: usize = 32;
@@ -146,6 +146,28 @@ pub(crate) fn is_in_system(frame: &Frame) -> bool {
     frame.module.as_deref().is_some_and(is_system_module)
 }
 
+/// Whether a frame runs code of the system or of a language's standard library, which only does as it is told.
+pub(crate) fn is_helper(frame: &Frame) -> bool {
+    const STANDARD: &str = "std::* __gnu_cxx::* core::* alloc::* <core::* <alloc::* <std::* <*as*core::slice::* <usize*
+        __rust* _mm_* _mm256_* _mm512_* sun.misc.Unsafe.* jdk.internal.misc.Unsafe.* Unsafe_* runtime.mem* runtime.panic*
+        runtime.sigpanic* runtime.cgocall runtime.asmcgocall";
+    let is_standard = || frame.function.as_deref().is_some_and(|function| matches_any(STANDARD, &bare_name(function)));
+    is_in_system(frame) || is_standard() || role(frame).is_some()
+}
+
+/// Whether a function is named like one that reports a failed check for its caller.
+pub(crate) fn reports_failure(frame: &Frame) -> bool {
+    let name = frame.function.as_deref().map(bare_name).unwrap_or_default();
+    // A class says what its methods are for. A namespace or crate does not.
+    let mut parts = name.rsplit([':', '.']).filter(|part| !part.is_empty());
+    let name = parts
+        .next()
+        .into_iter()
+        .chain(parts.next().filter(|class| class.starts_with(char::is_uppercase)))
+        .collect::<String>();
+    mentions(&name, &["assert", "panic", "fatal", "checkfail", "check_fail", "failfast", "unreachable"])
+}
+
 /// A frame's function or module, for use in a sentence.
 pub(crate) fn describe(frame: &Frame) -> String {
     let place = frame.file.as_deref().zip(frame.line);
@@ -200,8 +222,10 @@ impl<'a> Case<'a> {
 
     /// The innermost frame of the program's own code: where a person starts to look.
     pub fn culprit(&self) -> Option<Fact<&'a Frame>> {
-        let mut frames = self.crash.frames().iter().enumerate().skip(self.library_depth());
-        let (index, frame) = frames.find(|(_, frame)| frame.function.is_some() || frame.module.is_some())?;
+        let frames = self.crash.frames().iter().enumerate().skip(self.library_depth()).take(FATAL_DEPTH);
+        let placed = frames.filter(|(_, frame)| frame.function.is_some() || frame.module.is_some());
+        let is_own = |frame: &Frame| !(is_helper(frame) || self.may_have_stopped_itself() && reports_failure(frame));
+        let (index, frame) = placed.clone().find(|(_, frame)| is_own(frame)).or(placed.clone().next())?;
         Some(cite(index, frame))
     }
 

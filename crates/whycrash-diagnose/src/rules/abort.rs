@@ -1,8 +1,8 @@
-use whycrash_model::{Cause, Question, Signal, Trust};
+use whycrash_model::{Cause, FrameKind, Question, Signal, Trust};
 
 use super::Rule;
 use crate::case::Case;
-use crate::case::frames::{Role, describe, is_in_system};
+use crate::case::frames::{Role, cite, describe, is_in_system};
 use crate::finding::Finding;
 
 pub(super) const RULE: Rule = Rule {
@@ -19,6 +19,9 @@ const FAST_FAIL_FATAL_APP_EXIT: u64 = 7;
 
 fn check(case: &Case) -> Option<Finding> {
     let frames = case.crash.frames();
+    let handler = frames.iter().position(|frame| frame.kind == FrameKind::SignalTrampoline).map(|index| {
+        cite(index, &frames[index]).with("It ran in a signal handler, so the signal may be the real cause.".to_owned())
+    });
     let finding = match (case.stopped_by(Role::Abort), case.culprit()) {
         (Some(abort), Some(caller)) => {
             let depth = case.library_depth();
@@ -27,7 +30,8 @@ fn check(case: &Case) -> Option<Finding> {
             let is_own_stack = caller.value.trust != Trust::Reported;
             Finding::proven(SUMMARY)
                 .because(format!("`abort` was called under {}.", describe(caller.value)), &caller)
-                .only_if(is_direct && is_own_stack)
+                .only_if(is_direct && is_own_stack && handler.is_none())
+                .with_notes(handler)
         }
         (abort, _) => {
             let signal = case

@@ -2,7 +2,7 @@ use whycrash_model::{Cause, Fact, Observation, Signal};
 
 use super::Rule;
 use crate::case::Case;
-use crate::case::frames::{Role, bare_name, cite, describe};
+use crate::case::frames::{Role, cite, describe, reports_failure};
 use crate::finding::Finding;
 use crate::pattern::mentions;
 
@@ -78,10 +78,7 @@ fn by_frame(case: &Case) -> Option<Finding> {
         || case.signal == Some(Signal::Abrt)
         || case.raised(&[Signal::Trap, Signal::Ill]).is_some();
     let mut callers = case.crash.frames().iter().enumerate().skip(case.library_depth()).take(2).filter(|_| stopped);
-    let (index, helper) = callers.find(|(_, frame)| {
-        let name = frame.function.as_deref().map(bare_name).unwrap_or_default();
-        mentions(&name, &["assert", "panic", "fatal", "checkfail", "check_fail", "failfast", "unreachable"])
-    })?;
+    let (index, helper) = callers.find(|(_, frame)| reports_failure(frame))?;
     let finding = Finding::likely(SUMMARY).because(
         format!("It stopped in {}, which is named like an assertion helper.", describe(helper)),
         &cite(index, helper),

@@ -1,4 +1,4 @@
-use whycrash_model::{Activity, Cause, Fact, HeapObject, Observation, Question, RuntimeKind};
+use whycrash_model::{Activity, Cause, Fact, FaultCode, HeapObject, Observation, Question, RuntimeKind};
 
 use super::Rule;
 use crate::case::Case;
@@ -45,6 +45,15 @@ fn check(case: &Case) -> Option<Finding> {
         finding = finding.noting(claim, cite(index, frame).source);
     }
     let blames_jit = jit_walker.is_some() || slot.is_some();
+    // One collector function meets the damage of many bugs.
+    let origin = match &case.access {
+        _ if blames_jit => "JIT frame",
+        Some(access) if access.address.value < NULL_PAGE => "null class",
+        Some(_) => "wild reference",
+        None if case.code == Some(FaultCode::GeneralProtection) => "wild reference",
+        None => "",
+    };
+    finding.detail = Some(origin.to_owned()).filter(|origin| !origin.is_empty());
     let registers = case.pointer_registers().map(|register| register.value.1).filter(|value| *value >= NULL_PAGE);
     Some(finding.asking(registers.map(Question::Object)).step(match blames_jit {
         true => "Report it to the runtime's JIT team with the dump: a compiled frame declared something to be an object that is not one.",

@@ -45,7 +45,8 @@ fn check(case: &Case) -> Option<Finding> {
         None if access.kind == Some(Access::Write) => "a write through a null pointer".to_owned(),
         None => "an access through a null pointer".to_owned(),
     };
-    let offset = (pointer.is_none() && (1..NULL_PAGE).contains(&address))
+    let is_exact = case.arch != Some(whycrash_model::Arch::S390x);
+    let offset = (is_exact && pointer.is_none() && (1..NULL_PAGE).contains(&address))
         .then(|| access.address.with(format!("That is null plus {address}, as for a field at that offset.")));
     Some(
         Finding::proven(summary)

@@ -93,6 +93,9 @@ fn overrun_mapping<'a>(case: &Case<'a>, access: &FailedAccess) -> Option<&'a Map
     let in_loop = case.inside(Role::MemoryRoutine).is_some();
     let ends_for_good = is_gap && matches!(mapping.kind, MappingKind::Stack | MappingKind::Heap);
     let starts_at_boundary = address <= boundary;
-    (base_is_inside || ends_for_good || is_data && came_from_it && (starts_at_boundary || in_loop) || is_gap && in_loop)
+    (base_is_inside
+        || ends_for_good
+        || is_data && (came_from_it || is_gap) && (starts_at_boundary || in_loop)
+        || is_gap && in_loop)
         .then_some(mapping)
 }

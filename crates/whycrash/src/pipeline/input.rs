@@ -5,11 +5,12 @@ use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use whycrash_binary::compression::Compression;
 use whycrash_binary::{Modules, archive, image, open_regular_file};
 use whycrash_dump::Dump;
-use whycrash_model::{Crash, Report, SCHEMA_VERSION};
+use whycrash_model::{Crash, Report};
+
+use super::saved;
 
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
@@ -25,8 +26,8 @@ pub enum Evidence {
     Dump(Box<Dump>),
     /// The pieces of evidence in a text. There may be none.
     Text(Vec<Crash>),
-    /// Reports that `--format json` or `ndjson` wrote.
-    Saved(Vec<Report>),
+    /// Reports that `--format json` or `ndjson` wrote. There can be millions, so each was handed over as it was read.
+    Saved,
 }
 
 /// Why an input cannot be used.
@@ -47,6 +48,12 @@ pub enum InputError {
         name: String,
         /// What it is, and what to do instead.
         what: String,
+    },
+    /// It is an archive.
+    #[error("{name} is an archive; `whycrash triage` reads those")]
+    Archive {
+        /// The input.
+        name: String,
     },
     /// It is a dump that cannot be read.
     #[error(transparent)]
@@ -72,25 +79,36 @@ fn head_of(reader: &mut impl Read) -> io::Result<Vec<u8>> {
 }
 
 impl Evidence {
-    /// Reads the file at `path`, plain or compressed.
-    pub fn open(path: &Path, modules: Arc<Modules>) -> Result<Self, InputError> {
+    /// Reads the file at `path`, plain or compressed. `keep` gets each saved report in it.
+    pub fn open(path: &Path, modules: Arc<Modules>, keep: &mut dyn FnMut(Report)) -> Result<Self, InputError> {
         if path == Path::new(STANDARD_INPUT) {
-            return Self::read("standard input", &mut io::stdin().lock(), modules, None);
+            return Self::read("standard input", &mut io::stdin().lock(), modules, None, keep);
         }
         let name = path.display().to_string();
         if path.is_dir() {
             return Err(InputError::Foreign { name, what: "a folder; `whycrash triage` reads those".to_owned() });
         }
         let mut file = File::open(path).map_err(|cause| InputError::Unreadable { name: name.clone(), cause })?;
-        Self::read(&name, &mut file, modules, Some(path).filter(|path| path.is_file()))
+        Self::read(&name, &mut file, modules, Some(path).filter(|path| path.is_file()), keep)
     }
 
     /// Reads a stream, plain or compressed. `name` is for the report.
-    pub fn from_reader(name: &str, mut reader: impl Read, modules: Arc<Modules>) -> Result<Self, InputError> {
-        Self::read(name, &mut reader, modules, None)
+    pub fn from_reader(
+        name: &str,
+        mut reader: impl Read,
+        modules: Arc<Modules>,
+        keep: &mut dyn FnMut(Report),
+    ) -> Result<Self, InputError> {
+        Self::read(name, &mut reader, modules, None, keep)
     }
 
-    fn read(name: &str, reader: &mut dyn Read, modules: Arc<Modules>, path: Option<&Path>) -> Result<Self, InputError> {
+    fn read(
+        name: &str,
+        reader: &mut dyn Read,
+        modules: Arc<Modules>,
+        path: Option<&Path>,
+        keep: &mut dyn FnMut(Report),
+    ) -> Result<Self, InputError> {
         let unreadable = |cause| InputError::Unreadable { name: name.to_owned(), cause };
         let foreign = |what: &str| Err(InputError::Foreign { name: name.to_owned(), what: what.to_owned() });
         let stored_head = head_of(&mut &mut *reader).map_err(unreadable)?;
@@ -114,11 +132,11 @@ impl Evidence {
         } else if is_module(&head) {
             foreign("a program or library, not a crash; `whycrash audit` checks those")
         } else if archive::is_archive(&head) {
-            foreign("an archive; `whycrash triage` reads those")
-        } else if is_saved(&head) {
-            saved_reports(whole)
-                .map(Self::Saved)
-                .or_else(|problem| foreign(&format!("a saved report that cannot be read: {problem}")))
+            Err(InputError::Archive { name: name.to_owned() })
+        } else if saved::recognises(&head) {
+            saved::read(whole, keep)
+                .map(|()| Self::Saved)
+                .or_else(|problem| foreign(&format!("a saved report, and {problem}")))
         } else {
             match whycrash_text::read(whole, name).map_err(unreadable)? {
                 pieces if pieces.is_empty() && !is_text(&head) => foreign("neither text, nor a core or minidump"),
@@ -130,37 +148,4 @@ impl Evidence {
 
 fn is_text(head: &[u8]) -> bool {
     !encoding_rs::UTF_8.decode(head).0.contains('\0')
-}
-
-/// whycrash writes `schema` first, and tools that sort or filter its JSON keep these names near the top.
-fn is_saved(head: &[u8]) -> bool {
-    let text = encoding_rs::UTF_8.decode(head).0;
-    let has = |key: &str| text.contains(&format!("\"{key}\""));
-    text.trim_start().starts_with('{') && (has("schema") && has("crashes") || has("diagnosis") && has("certainty"))
-}
-
-/// What a whole document has, and a record does not.
-#[derive(Deserialize)]
-struct Header {
-    schema: u32,
-    crashes: Option<Vec<Report>>,
-}
-
-fn saved_reports(mut reader: impl Read) -> Result<Vec<Report>, Box<dyn std::error::Error>> {
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes)?;
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
-    let mut values = serde_json::Deserializer::from_str(&text).into_iter::<Header>();
-    let (mut reports, mut start) = (Vec::new(), 0);
-    while let Some(header) = values.next() {
-        match header? {
-            Header { schema, .. } if schema > SCHEMA_VERSION => {
-                return Err(format!("its schema, {schema}, needs a newer whycrash").into());
-            }
-            Header { crashes: Some(crashes), .. } => reports.extend(crashes),
-            Header { crashes: None, .. } => reports.push(serde_json::from_str(&text[start..values.byte_offset()])?),
-        }
-        start = values.byte_offset();
-    }
-    Ok(reports)
 }

@@ -4,6 +4,7 @@ mod cpu;
 mod enrich;
 mod guard;
 mod input;
+mod saved;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -93,17 +94,20 @@ impl Explainer {
 
     /// The crashes that these files tell of together, the first or main one first. `-` is standard input.
     pub fn explain(&self, paths: &[impl AsRef<Path>]) -> Result<Vec<Report>, InputError> {
-        let evidence = paths.iter().map(|path| Evidence::open(path.as_ref(), self.modules()));
-        Ok(self.explain_evidence(evidence.collect::<Result<_, _>>()?))
+        let mut saved = Vec::new();
+        let evidence =
+            paths.iter().map(|path| Evidence::open(path.as_ref(), self.modules(), &mut |report| saved.push(report)));
+        let reports = self.explain_evidence(evidence.collect::<Result<_, _>>()?);
+        Ok(reports.into_iter().chain(saved).collect())
     }
 
     /// The crashes that these inputs tell of together.
     pub fn explain_evidence(&self, evidence: Vec<Evidence>) -> Vec<Report> {
-        let (mut pieces, mut dumps, mut saved) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut pieces, mut dumps) = (Vec::new(), Vec::new());
         for input in evidence {
             match input {
                 Evidence::Text(crashes) => pieces.extend(crashes),
-                Evidence::Saved(reports) => saved.extend(reports),
+                Evidence::Saved => {}
                 Evidence::Dump(dump) => {
                     let crash = self.crash_in(&dump);
                     dumps.push((crash.inputs.clone(), dump));
@@ -119,7 +123,7 @@ impl Explainer {
             }
             self.report(&crash)
         });
-        reports.chain(saved).collect()
+        reports.collect()
     }
 
     /// The facts in `dump`. One in which no thread crashed is about all of its threads.

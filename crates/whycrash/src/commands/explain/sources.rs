@@ -30,7 +30,6 @@ pub struct SourceArguments {
 
 impl SourceArguments {
     /// An explainer with these arguments and no others.
-    #[allow(dead_code)]
     pub fn explainer(&self) -> anyhow::Result<Explainer> {
         Ok(Explainer::new(self.options(Vec::new())?))
     }
