@@ -72,6 +72,12 @@ impl Arch {
         matches!(self, Self::X86_64 | Self::X86)
     }
 
+    /// Whether the same CPUs run both, as with x86's two widths and POWER's two byte orders.
+    pub fn shares_features_with(self, other: Self) -> bool {
+        let is_power = |arch| matches!(arch, Self::Ppc64 | Self::Ppc64le);
+        self == other || self.is_x86() && other.is_x86() || is_power(self) && is_power(other)
+    }
+
     /// The canonical name of the stack pointer.
     pub fn stack_pointer(self) -> &'static str {
         match self {

@@ -120,6 +120,14 @@ impl FeatureSet {
         self - positions.map(|one| one.with_implied(arch) - one).collect()
     }
 
+    /// What is needed whichever of these `options` applies, named as the options name it.
+    pub(crate) fn needed_by_each(arch: Arch, options: &[Self]) -> Self {
+        let named: Self = options.iter().copied().collect();
+        let outright = options.iter().fold(named, |all, option| all & *option);
+        let implied = options.iter().fold(named, |all, option| all & option.with_implied(arch));
+        outright | implied.without_implied(arch)
+    }
+
     /// The oldest level that has all of them, such as `x86-64-v3`. Some features, such as `aes`, are in no level.
     pub fn oldest_level(self, arch: Arch) -> Option<&'static str> {
         let mut levels = catalog::models(arch).iter().filter(|model| model.maker.is_none());

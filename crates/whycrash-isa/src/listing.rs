@@ -125,9 +125,7 @@ fn undecorated(text: &str) -> Option<(String, Option<u64>)> {
     let line = text.trim().lines().next().filter(|line| line.len() <= LONGEST_LINE)?;
     let line = line.to_ascii_lowercase().replace('`', "");
     let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
-    // The location ends in `>:`. It may hold any C++ name, and so may the target's symbol further on.
-    let location_end = line.match_indices(">:").map(|(at, _)| at + 2).find(|end| !line[*end..].starts_with(':'));
-    let line = &line[location_end.unwrap_or(0)..];
+    let line = after_location(&line);
     let line = line.trim_start_matches(|letter: char| !letter.is_ascii_alphanumeric() && !"({.?".contains(letter));
 
     let comment = [" # ", " ## ", ";", "//", " <"].iter().filter_map(|mark| line.find(mark)).min();
@@ -137,4 +135,16 @@ fn undecorated(text: &str) -> Option<(String, Option<u64>)> {
     let is_value = |word: &&str| word.contains('=') && word.contains("s:") || word.starts_with("[br=");
     let words: Vec<_> = code.trim_end_matches([' ', '│', '|']).split(' ').take_while(|word| !is_value(word)).collect();
     Some((words.join(" "), noted_address))
+}
+
+/// What follows `0x1234 <function+12>:`. The name may hold any punctuation, and so may a target's further on.
+fn after_location(line: &str) -> &str {
+    let mut after_colons = line.match_indices(">:").map(|(at, _)| &line[at + 2..]);
+    let without_colon = || {
+        let (before, rest) = line.split_once(" <")?;
+        address(before.trim_start_matches(|letter: char| !letter.is_ascii_alphanumeric()))?;
+        Some(rest.split_once("> ")?.1)
+    };
+    // gdb's TUI leaves the colon out.
+    after_colons.find(|rest| !rest.starts_with(':')).or_else(without_colon).unwrap_or(line)
 }

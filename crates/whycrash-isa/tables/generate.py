@@ -50,10 +50,9 @@ def linux_names(arch: str) -> dict[str, str]:
 
 def aarch64_words() -> Iterator[bytes]:
     # The low ten bits mostly name registers. The ranges are where they do not.
-    sweeps = [range(0, 1 << 32, 1 << 10), range(0x022, 1 << 32, 1 << 10), range(0xD5000000, 0xD5100000, 31)]
+    sweeps = [range(low, 1 << 32, 1 << 10) for low in (0, 0x022, 0x070)] + [range(0xD5000000, 0xD5100000, 31)]
     sweeps += [range(0xD500001F, 0xD5100000, 32), range(0xD61F03FF, 0xD7400000, 1 << 10), range(0x3A00000D, 0x3A010000, 1 << 10)]
     sweeps += [range(0xD4000000, 0xD4000004), range(0xD4A00000, 0xD4A00004), range(0x54000000, 0x54000020)]
-    sweeps += [range(0x24000010, 0x26000000, 1 << 10), range(0x65000010, 0x66000000, 1 << 10)]
     sweeps += [range(top + 0x3E0, top + (1 << 24), 1 << 10) for top in (0x2A << 24, 0x4B << 24, 0x5A << 24, 0x6B << 24, 0x7A << 24)]
     sweeps += [range(top + 0x1F, top + (1 << 24), 1 << 10) for top in (0x2B << 24, 0x38 << 24, 0x6A << 24, 0x6B << 24, 0x78 << 24, 0xB8 << 24)]
     sweeps += [range(0x1A9F07E0, 0x1A9F07E1), range(0x5A9F03E0, 0x5A9F03E1), range(0xDAC103E0, 0xDAC14000, 1 << 10)]
@@ -63,13 +62,16 @@ def aarch64_words() -> Iterator[bytes]:
 def aarch64_shape(text: str) -> str:
     """The kind of registers that an instruction uses. `shape` in src/aarch64/text.rs must agree."""
     operands = text.partition(" ")[2]
-    patterns = {"za": r"\bz[at]", "pn": r"\bpn\d|\{ z\d+\.\w(,| -)", "z": r"\b[zp]\d", "q": r"\.1q", "h": r"\bh\d|\.[248]h\b", "v": r"\b[vbsdq]\d"}
+    patterns = {"zad": r"\bza\d?\.d", "za": r"\bz[at]", "pn": r"\bpn\d|\{ z\d+\.\w(,| -)"}
+    patterns |= {"p": r"\bp\d", "zq": r"\bz\d+\.q", "z": r"\bz\d", "q": r"\.1q", "vh": r"\.[248]h\b", "h": r"\bh\d", "v": r"\b[vbsdq]\d"}
     return next((shape for shape, pattern in patterns.items() if re.search(pattern, operands)), "x")
 
 
 def aarch64_features(names: dict[str, str], mnemonic: str, shape: str, text: str, need: str) -> frozenset[str] | None:
     """Linux's names for what the assembler asked for, unless Linux has no name for a part of it."""
-    words = re.sub(r" or \S+", "", need.replace("(", "").replace(")", "")).replace(" and ", " ").split()
+    # Of "this or that", the way that does not need SME's streaming mode.
+    need = re.sub(r"(?:sme|ssve)\S* or (?=sve)", "", need.replace("(", "").replace(")", ""))
+    words = re.sub(r" or \S+", "", need).replace(" and ", " ").split()
     known = {**names, "lor": "atomics", "sve-aes": "sveaes", "sve-sha3": "svesha3", "sve-sm4": "svesm4", "sve-bitperm": "svebitperm",
              "sme-i16i64": "smei16i64", "sme-f64f64": "smef64f64"}
     if any(word not in known for word in words):
@@ -80,7 +82,7 @@ def aarch64_features(names: dict[str, str], mnemonic: str, shape: str, text: str
     features = {next((fine for (coarse, start), fine in finer.items() if coarse == name and mnemonic.startswith(start)), name) for name in features}
     if "fphp" in features and re.search(r"\bv\d", text):
         features = features - {"fphp"} | {"asimdhp"}
-    if shape == "z" and not any(name.startswith("sme") for name in features):
+    if shape in ("p", "zq", "z") and not any(name.startswith("sme") for name in features):
         features = {f"sve{name}" if name in ("i8mm", "bf16") else name for name in features} | {"sve"}
     return frozenset(features)
 
@@ -91,7 +93,10 @@ def aarch64(llvm_mc: str) -> Iterator[str]:
     for text, _ in disassemble([llvm_mc, "-triple=aarch64", "-mattr=+all"], aarch64_words()):
         mnemonic, _, operands = text.partition(" ")
         if mnemonic not in ("mrs", "msr", "mrrs", "msrr"):
-            samples.setdefault((mnemonic, aarch64_shape(text), re.sub(r"(?<![.\d])-?(0x)?[\d]+(\.\d+(e.\d+)?)?", "", operands)), text)
+            # One sample for each form. The assembler refuses some that name a register twice, so those are kept apart.
+            registers = re.findall(r"\b[a-z](\d+)", operands)
+            form = re.sub(r"(?<![.\d])-?(0x[\da-f]+|\d+(\.\d+(e.\d+)?)?)", "", operands) + str(len(set(registers)))
+            samples.setdefault((mnemonic, aarch64_shape(text), form), text)
     names = linux_names("aarch64")
     options: dict[tuple[str, str], list[frozenset[str]]] = defaultdict(list)
     needs = requirements([llvm_mc, "-triple=aarch64"], list(samples.values()))
@@ -122,7 +127,7 @@ def s390x_encodings() -> Iterator[bytes]:
         if first < 0x40:
             yield bytes([first, second])
         elif first < 0xC0:
-            yield from (bytes([first, second, mask << 4, low]) for mask in range(16) for low in (0, 0x44))
+            yield from (bytes([first, second, masks, low]) for masks in (1, *range(0, 256, 16)) for low in (0, 0x44))
         elif first in (0xE6, 0xE7):
             masks = itertools.product((0, 1, 2, 3, 4, 8), (0, 1, 2, 3, 4, 8, 9), range(5))
             yield from (bytes([first, 0, 0, high << 4 | middle, low << 4, second]) for high, middle, low in masks)

@@ -1,5 +1,7 @@
 //! The facts that a known issue is recognised by.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use whycrash_isa::Support;
 use whycrash_model::{Activity, Arch, Feature, Frame, Observation, Os, RuntimeKind};
@@ -27,6 +29,8 @@ pub(super) struct Conditions {
     message: Vec<String>,
     instruction: Vec<String>,
     loaded: Vec<String>,
+    /// Every one must have its value.
+    registers: BTreeMap<String, u64>,
     /// These two hold unless the evidence contradicts them, since most reports give neither.
     versions: Vec<VersionRange>,
     cpu_lacks: Vec<Feature>,
@@ -87,6 +91,9 @@ impl Conditions {
             && any_matches(&self.instruction, case.instruction.iter().map(|instruction| &instruction.value.mnemonic))
             && any_matches(&self.loaded, crash.modules.iter().map(|module| module.name()))
             && self.stack.iter().all(on_stack)
+            && self.registers.iter().all(|(name, value)| {
+                crash.fault.registers.as_ref().is_some_and(|known| known.value.get(name) == Some(*value))
+            })
             && (self.cpu_lacks.is_empty() || !self.cpu_lacks.iter().all(is_present))
             && (self.versions.is_empty()
                 || self.version(case).is_none_or(|version| self.versions.iter().any(|range| range.contains(version))))
@@ -125,6 +132,7 @@ impl Conditions {
             ("activity", self.activity.is_empty()),
             ("message", self.message.is_empty()),
             ("instruction", self.instruction.is_empty()),
+            ("registers", self.registers.is_empty()),
             ("loaded modules", self.loaded.is_empty()),
         ];
         let named = parts.into_iter().filter(|(_, unused)| !unused).map(|(name, _)| name.to_owned());

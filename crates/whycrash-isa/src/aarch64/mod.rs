@@ -5,6 +5,9 @@ mod operands;
 mod print;
 mod text;
 
+use disarm64::InsnOpcode;
+use disarm64_defn::InsnClass;
+
 pub use self::needs::required_features;
 pub(crate) use self::text::parse;
 use crate::listing::Statement;
@@ -12,6 +15,14 @@ use crate::{Arch, Encoding, FeatureSet, Instruction, InstructionKind, Validity};
 
 fn word_of(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_le_bytes)
+}
+
+/// The decoder's reading. It also accepts shifts that have no element size, and then panics when it prints them.
+#[inline]
+fn opcode(word: u32) -> Option<disarm64::Opcode> {
+    let opcode = disarm64::decoder::decode(word)?;
+    let is_shift = matches!(opcode.definition().class, InsnClass::ASIMDSHF | InsnClass::ASISDSHF);
+    (!is_shift || word >> 19 & 0xf != 0).then_some(opcode)
 }
 
 pub(crate) fn encoding(bytes: &[u8]) -> Option<Encoding> {

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use disarm64::{InsnOpcode, decoder};
+use disarm64::InsnOpcode;
 use disarm64_defn::{InsnClass, InsnFeatureSet};
 
 use crate::{Arch, FeatureSet};
@@ -15,7 +15,7 @@ pub fn required_features(word: u32) -> Option<FeatureSet> {
     static BY_EXTENSION: [OnceLock<Option<FeatureSet>>; 256] = [const { OnceLock::new() }; 256];
     const IS_HINT: (u32, u32) = (0xffff_f01f, 0xd503_201f);
 
-    let definition = decoder::decode(word)?.definition();
+    let definition = super::opcode(word)?.definition();
     let named = |names| FeatureSet::named(Arch::Aarch64, names);
     if word & IS_HINT.0 == IS_HINT.1 {
         return Some(FeatureSet::EMPTY);
@@ -35,6 +35,7 @@ fn finer_than_the_decoder(definition: &disarm64::Insn, word: u32) -> Option<&'st
         InsnFeatureSet::SHA2 if mnemonic.starts_with("sha1") => "sha1",
         InsnFeatureSet::SHA2 | InsnFeatureSet::SHA3 if mnemonic.starts_with("sha512") => "sha512",
         InsnFeatureSet::SM4 if mnemonic.starts_with("sm3") => "sm3",
+        InsnFeatureSet::COMPNUM if word >> 22 & 3 == 1 => "fcma asimdhp",
         InsnFeatureSet::PAUTH if mnemonic == "pacga" => "pacg",
         InsnFeatureSet::SVE2AES if mnemonic.starts_with("pmull") => "svepmull sve",
         InsnFeatureSet::V8 if definition.class == InsnClass::IC_SYSTEM => return system_register_feature(word),

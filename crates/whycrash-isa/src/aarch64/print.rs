@@ -1,12 +1,12 @@
 //! An instruction word as text: the decoder's, with its gaps filled and the usual aliases.
 
-use disarm64::{InsnDisplay, InsnOpcode, InsnOperand, decoder};
+use disarm64::{InsnDisplay, InsnOpcode, InsnOperand};
 use disarm64_defn::InsnClass;
 
 use crate::listing::split_operands;
 
 pub(super) fn print(word: u32, address: u64) -> Option<String> {
-    let opcode = decoder::decode(word)?;
+    let opcode = super::opcode(word)?;
     let definition = opcode.definition();
     let printed = opcode.display_at(address).to_string();
     let (mnemonic, rest) = printed.split_once(char::is_whitespace).unwrap_or((&printed, ""));

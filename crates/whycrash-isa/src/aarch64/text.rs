@@ -10,9 +10,8 @@ use crate::{Arch, FeatureSet, Instruction, InstructionKind, Operand};
 const ARCH: Arch = Arch::Aarch64;
 const MNEMONICS: &str = include_str!("mnemonics.txt");
 /// Baseline aliases that the table's sweep does not meet.
-const ALIASES: &str = "mrs msr b.cs b.cc b.any b.none b.first b.last b.nfrst b.nlast b.pmore b.plast b.tcont b.tstop \
-                       sxtb sxth sxtw uxtb uxth uxtw sxtl sxtl2 uxtl uxtl2 asr lsr lsl ror mul mneg smull umull smnegl umnegl \
-                       cset csetm cinc cinv cneg neg negs ngc ngcs mvn bfc movz ins sbfm ubfm bfm dc ic";
+const ALIASES: &str = "mrs msr eret b.cs b.cc b.any b.none b.first b.last b.nfrst b.nlast b.pmore b.plast b.tcont b.tstop \
+                       sxtl sxtl2 uxtl uxtl2 bfc ins umov orr sbfm ubfm bfm";
 
 /// Without `is_certain`, the text must show that it is aarch64's.
 pub(crate) fn parse(statement: &Statement<'_>, is_certain: bool) -> Option<Instruction> {
@@ -29,19 +28,21 @@ pub(crate) fn parse(statement: &Statement<'_>, is_certain: bool) -> Option<Instr
         statement.rest.contains('%') || words(statement.rest).any(|word| numbered(word, "r", 32).is_some());
     let is_plain =
         |operand: &&str| !operand.contains(' ') || operand.starts_with(['[', '{', 'z']) || operand.contains('#');
-    if has_foreign_register || !written.first().is_none_or(is_plain) {
+    let is_power_return = mnemonic == "blr" && written.is_empty();
+    if has_foreign_register || is_power_return || !written.first().is_none_or(is_plain) {
         return None;
     }
     let rows = rows_naming(MNEMONICS, mnemonic);
     let of_shape = rows.iter().filter(|[_, its, _]| *its == shape || written.is_empty());
-    let listed = of_shape.map(|[names, ..]| FeatureSet::named(ARCH, names)).reduce(|one, other| one & other);
-    let listed = listed.or((lists(ALIASES, mnemonic) && lists("x v h", shape)).then_some(FeatureSet::EMPTY));
+    let options: Vec<_> = of_shape.map(|[names, ..]| FeatureSet::named(ARCH, names)).collect();
+    let listed = (!options.is_empty()).then(|| FeatureSet::needed_by_each(ARCH, &options));
+    let listed = listed.or((lists(ALIASES, mnemonic) && lists("x v vh h", shape)).then_some(FeatureSet::EMPTY));
     let mut instruction = describe(&statement);
     let by_registers = FeatureSet::named(
         ARCH,
-        if shape == "za" {
+        if lists("za zad", shape) {
             "sme"
-        } else if shape == "z" {
+        } else if lists("p zq z", shape) {
             "sve"
         } else {
             ""
@@ -56,7 +57,7 @@ pub(crate) fn parse(statement: &Statement<'_>, is_certain: bool) -> Option<Instr
         instruction.kind = InstructionKind::Unrecognised;
     }
     let system = FeatureSet::named(ARCH, system_feature(&statement).unwrap_or(""));
-    instruction.features = (listed.unwrap_or(by_registers) | system).features(ARCH);
+    instruction.features = (listed.filter(|listed| !listed.is_empty()).unwrap_or(by_registers) | system).features(ARCH);
     Some(instruction)
 }
 
@@ -74,11 +75,17 @@ fn shape(operands: &str, arrangement: &str) -> &'static str {
         list.trim_start().starts_with('z') && list.split('}').next().is_some_and(|list| list.contains([',', '-']))
     });
     match () {
+        () if operands.starts_with("za") && operands[2..].trim_start_matches(char::is_numeric).starts_with(".d") => {
+            "zad"
+        }
         () if words(operands).any(|word| starts_with_any(word, "za zt")) => "za",
         () if has("pn") || lists_several => "pn",
-        () if has("z p") => "z",
+        () if has("p") => "p",
+        () if has("z") && has_arrangement("q") => "zq",
+        () if has("z") => "z",
         () if has_arrangement("1q") => "q",
-        () if has("h") || has_arrangement("2h 4h 8h") => "h",
+        () if has_arrangement("2h 4h 8h") => "vh",
+        () if has("h") => "h",
         () if has("v b s d q") => "v",
         () => "x",
     }
@@ -93,6 +100,9 @@ fn system_operand<'a>(statement: &Statement<'a>) -> Option<&'a str> {
 }
 
 fn system_feature(statement: &Statement<'_>) -> Option<&'static str> {
+    if lists("smstart smstop", statement.mnemonic) {
+        return Some("sme");
+    }
     Some(match system_operand(statement)? {
         name if starts_with_any(name, "id_ midr_el1 mpidr_el1 revidr_el1") && statement.mnemonic == "mrs" => "cpuid",
         "rndr" | "rndrrs" => "rng",

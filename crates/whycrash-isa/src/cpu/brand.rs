@@ -39,7 +39,7 @@ fn spelt_out(words: &[&str]) -> Option<&'static Model> {
     if words.contains(&"virtualapple") {
         return None;
     }
-    let pairs = words.windows(2).map(<[&str]>::concat);
+    let pairs = words.windows(2).map(<[&str]>::concat).filter(|pair| pair.len() > 4);
     let singles = words.iter().filter(|word| word.len() > 4 || word.starts_with('z')).map(|word| (*word).to_owned());
     let is_xeon_skylake = |model: &&Model| model.name == "skylake" && words.contains(&"xeon");
     let found = pairs.chain(singles).filter(|name| name != "ppc64le").find_map(|name| Model::named(&name));

@@ -165,7 +165,7 @@ fn read_flags(arch: Arch, list: &str, is_followed: bool) -> (FeatureSet, Feature
     let mut covered = known_to_kernel(arch, present, list);
     // No terminal or pager cuts a line this short.
     let is_short = !arch.is_x86() && list.len() < 55;
-    if !is_short && (!is_followed || seems_cut(arch, list)) {
+    if !is_short && (!is_followed || seems_cut(arch, present, list)) {
         let last = list.split_whitespace().rev().find_map(|flag| position_of_flag(arch, flag, is_named(flag)));
         covered = covered & FeatureSet::matching(arch, |info| position(info).is_some_and(|its| Some(its) < last));
     }
@@ -173,9 +173,11 @@ fn read_flags(arch: Arch, list: &str, is_followed: bool) -> (FeatureSet, Feature
 }
 
 /// Whether a line that has fields after it was cut at a terminal's edge all the same.
-fn seems_cut(arch: Arch, list: &str) -> bool {
-    // Every x86-64 CPU but the very first has this flag, about half-way along.
-    arch.is_x86() && !list.replace('\n', "").contains("lahf_lm") && !list.ends_with("hypervisor")
+fn seems_cut(arch: Arch, present: FeatureSet, list: &str) -> bool {
+    let has = |name| present.intersects(FeatureSet::named(arch, name));
+    // Nearly every CPU has `lahf_lm`, half-way along, and nearly every one with `movbe` and AVX has `xsaveopt`, later on.
+    arch.is_x86()
+        && (!has("lahf_lm") && !list.ends_with("hypervisor") || has("avx") && has("movbe") && !has("xsaveopt"))
 }
 
 /// Where Linux prints a feature: its word of capability bits, and its bit.

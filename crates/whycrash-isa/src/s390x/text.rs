@@ -19,6 +19,8 @@ const STORES: &str = "st vst vsce mv cs cds laa lan lao lax ntstg pack unpk zap"
 
 /// The features that the mnemonic needs, if it is known.
 pub(super) fn features(mnemonic: &str) -> Option<FeatureSet> {
+    // binutils spells the zeroing bit of `risbg` and its kin into the mnemonic.
+    let mnemonic = if mnemonic.starts_with("risb") { mnemonic.trim_end_matches('z') } else { mnemonic };
     let listed = rows_naming(MNEMONICS, mnemonic).first().map(|[names, ..]| FeatureSet::named(ARCH, names));
     listed.or_else(|| (is_branch(mnemonic) || lists("nop nopr", mnemonic)).then_some(FeatureSet::EMPTY))
 }
@@ -151,7 +153,7 @@ fn place(text: &str) -> Option<MemoryOperand> {
         index_width: if first.starts_with("%v") { IndexWidth::Unknown } else { IndexWidth::Whole },
         scale: 1,
         displacement: number(displacement)?,
-        size: first.parse().ok().filter(|length| *length > 0),
+        size: number(first).and_then(|length| usize::try_from(length).ok()).filter(|length| *length > 0),
         ..MemoryOperand::default()
     })
 }

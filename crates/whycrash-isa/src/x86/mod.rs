@@ -41,7 +41,7 @@ pub(crate) fn decode(arch: Arch, bytes: &[u8], address: u64) -> Option<Instructi
     options.set_branch_leading_zeros(false);
     options.set_show_branch_size(false);
     options.set_memory_size_options(MemorySizeOptions::Always);
-    let mut text = String::new();
+    let mut text = String::from(if needs::is_later_vex_form(&raw) { "{vex} " } else { "" });
     formatter.format(&raw, &mut text);
     Some(Instruction { text, length: Some(raw.len()), ..describe::describe(arch, &raw) })
 }

@@ -54,6 +54,12 @@ pub fn misread_without(instruction: &Instruction) -> FeatureSet {
     if instruction.mnemonic() == Mnemonic::Lzcnt { NEEDS.lzcnt } else { FeatureSet::EMPTY }
 }
 
+/// Whether this is a VEX form that came after the EVEX one, so that its text has to be marked `{vex}`.
+pub(super) fn is_later_vex_form(instruction: &Instruction) -> bool {
+    matches!(instruction.cpuid_features(), [CpuidFeature::AVX_VNNI | CpuidFeature::AVX_IFMA])
+        || instruction.mnemonic() == Mnemonic::Vcvtneps2bf16 && instruction.encoding() == EncodingKind::VEX
+}
+
 /// Empty for what every CPU has, what runs as a no-op without the feature, and what only a kernel can use.
 #[rustfmt::skip]
 fn linux_name(feature: CpuidFeature) -> &'static str {

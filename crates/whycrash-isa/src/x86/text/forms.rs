@@ -51,7 +51,8 @@ impl Form {
             && operands.registers().filter(|register| register.is_vector_register()).all(has_slot)
     }
 
-    fn has_encoding_for(&self, operands: &Operands) -> bool {
+    /// Whether its encoding can express the operands' decoration.
+    pub fn has_encoding_for(&self, operands: &Operands) -> bool {
         !operands.needs_evex || self.code.encoding() == EncodingKind::EVEX
     }
 
@@ -107,7 +108,9 @@ fn accepts_register(slot: &str, register: Register) -> bool {
         _ if register.is_dr() => "dr",
         _ => "",
     };
-    starts_with_any(slot, prefixes) || register_named(&slot.to_ascii_lowercase()) == Some(register)
+    // A slot for one particular register is in capitals, so `r8` is any byte register.
+    let is_particular = slot == "st0" || slot.starts_with(char::is_uppercase);
+    starts_with_any(slot, prefixes) || is_particular && register_named(&slot.to_ascii_lowercase()) == Some(register)
 }
 
 fn accepts_memory(slot: &str, address: &Address) -> bool {

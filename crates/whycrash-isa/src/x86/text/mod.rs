@@ -10,13 +10,13 @@ use self::forms::Form;
 use self::operands::{Address, Operands, Written};
 use self::spelling::Reading;
 use super::describe::{describe, describe_opcode, memory_operand, register_operand};
-use super::required_features;
-use crate::listing::Statement;
+use super::needs::{is_later_vex_form, required_features};
+use crate::listing::{Statement, address};
 use crate::table::{lists, starts_with_any};
 use crate::{Arch, FeatureSet, IndexWidth, Instruction, InstructionKind, Operand};
 
 const PREFIXES: &str = "lock rep repe repz repne repnz notrack bnd xacquire xrelease data16 data32 addr32 cs ds es ss \
-                        fs gs rex rex.w rex64 {vex} {vex2} {vex3} {evex} {disp8} {disp32} {nf} {rex2}";
+                        fs gs {vex} {vex2} {vex3} {evex} {disp8} {disp32} {nf} {rex2}";
 
 /// What only APX or AVX10.2 has, as the starts of mnemonics.
 const APX: &str = "push2 pop2 pushp popp jmpabs ccmpe ccmpn ccmpt ccmpf ccmpb ccmpa ccmpl ccmpg ccmps ccmpo ctest cfcmov setzu imulzu";
@@ -25,14 +25,21 @@ const AVX10_2: &str = "vminmax vcomx vucomx vdpphps vcvt2ps2phx vcvtbiasph vcvth
 pub(crate) fn parse(arch: Option<Arch>, statement: &Statement<'_>) -> Option<(Arch, Instruction)> {
     let mut statement = Statement { ..*statement };
     let mut prefixes = Vec::new();
-    while lists(PREFIXES, statement.mnemonic) && !statement.rest.is_empty() {
+    while (lists(PREFIXES, statement.mnemonic) || statement.mnemonic.starts_with("rex")) && !statement.rest.is_empty() {
         prefixes.push(statement.mnemonic);
         statement = Statement::new(statement.rest, statement.noted_address);
     }
+    // objdump adds a branch's prediction hint.
+    statement.mnemonic = statement.mnemonic.trim_end_matches(",pt").trim_end_matches(",pn");
     let mut operands = Operands::read(&statement)?;
     operands.needs_evex |= prefixes.contains(&"{evex}");
+    let may_be_prose = operands.list == [Written::Symbol]
+        && statement.rest.chars().all(|letter| letter.is_alphabetic() || letter == ' ');
+    if may_be_prose && arch.is_none() {
+        return None;
+    }
     let width = arch.unwrap_or_else(|| operands.arch(statement.mnemonic));
-    let readings = spelling::readings(statement.mnemonic);
+    let readings = spelling::readings(&statement.mnemonic.replace('-', ""));
     let wants_vex = prefixes.iter().any(|prefix| prefix.starts_with("{vex"));
     let needs_apx = operands.needs_apx || prefixes.iter().any(|prefix| lists("{nf} {rex2}", prefix));
 
@@ -42,13 +49,14 @@ pub(crate) fn parse(arch: Option<Arch>, statement: &Statement<'_>) -> Option<(Ar
     let forms: Vec<_> = readings.iter().map(|reading| Form::all_of(&reading.name)).collect();
     let fitted =
         readings.iter().zip(&forms).find_map(|(reading, forms)| best_fit(width, reading, forms, &operands, wants_vex));
-    let mut instruction = match (fitted, forms.iter().find(|forms| !forms.is_empty())) {
-        (Some(raw), _) => describe(width, &raw),
-        // Other architectures have an `add` and an `r8` too.
-        _ if arch.is_none() && !operands.list.is_empty() && !operands.are_distinctive() => return None,
-        (None, Some(forms)) => describe_loosely(width, forms, &operands),
-        (None, None) => describe_newer(width, statement.mnemonic, &operands)?,
-    };
+    let mut instruction =
+        match (fitted, forms.iter().find(|forms| forms.iter().any(|form| form.has_encoding_for(&operands)))) {
+            (Some(raw), _) => describe(width, &raw),
+            // Other architectures have an `add` and an `r8` too.
+            _ if arch.is_none() && !operands.list.is_empty() && !operands.are_distinctive() => return None,
+            (None, Some(forms)) => describe_loosely(width, forms, &operands),
+            (None, None) => describe_newer(width, statement.mnemonic, &operands)?,
+        };
     if needs_apx {
         instruction.features.splice(0..0, FeatureSet::named(width, "apx").features(width));
         instruction.features.dedup();
@@ -85,12 +93,12 @@ fn best_fit(
     let fitting = forms.iter().filter_map(|form| form.fill(blank(arch, form.code), &written, operands));
     fitting.min_by_key(|raw| {
         let is_evex = raw.encoding() == EncodingKind::EVEX;
-        // Where the VEX form came after the EVEX one, it is the one that needs a mark.
-        let came_later = FeatureSet::named(arch, "avx_vnni avx_ifma avx_ne_convert");
-        let is_unmarked = !wants_vex && required_features(raw).intersects(came_later);
+        let is_unmarked = !wants_vex && is_later_vex_form(raw);
         let has_other_size = size.is_some_and(|size| raw.memory_size().size() != size);
         let stack_step = raw.stack_pointer_increment().unsigned_abs() as usize;
-        let has_other_width = !stack_step.is_multiple_of(arch.pointer_size())
+        let has_other_width = raw.code() == Code::Leavew
+            || raw.code() == Code::Leaved && arch != Arch::X86
+            || !stack_step.is_multiple_of(arch.pointer_size())
             || raw.is_jmp_near_indirect() && raw.memory_size().size() != arch.pointer_size();
         let is_far = raw.is_call_far_indirect() || raw.is_jmp_far_indirect();
         (has_other_size, is_unmarked, is_evex, is_far, has_other_width, stack_step)
@@ -122,12 +130,9 @@ fn describe_loosely(arch: Arch, forms: &[Form], operands: &Operands) -> Instruct
         possible = forms.iter().collect();
     }
     let needs: Vec<_> = possible.iter().map(|form| required_features(&blank(arch, form.code))).collect();
-    let certain = needs.iter().fold(FeatureSet::all(arch), |all, one| all & one.with_implied(arch));
-    let named: FeatureSet = needs.iter().copied().collect();
-    let everywhere = needs.iter().fold(named, |all, one| all & *one);
     let raw = blank(arch, possible[0].code);
     let mut instruction = describe_opcode(arch, &raw);
-    instruction.features = (everywhere | (certain & named).without_implied(arch)).features(arch);
+    instruction.features = FeatureSet::needed_by_each(arch, &needs).features(arch);
     if raw.mnemonic() == iced_x86::Mnemonic::Int {
         instruction.kind = InstructionKind::Other;
     }
@@ -138,8 +143,11 @@ fn describe_loosely(arch: Arch, forms: &[Form], operands: &Operands) -> Instruct
 fn describe_newer(arch: Arch, mnemonic: &str, operands: &Operands) -> Option<Instruction> {
     let has_vector = operands.registers().any(|register| register.is_vector_register());
     let names = match mnemonic {
+        _ if address(mnemonic.trim_end_matches(':')).is_some() => return None,
         _ if starts_with_any(mnemonic, APX) => "apx",
         _ if starts_with_any(mnemonic, AVX10_2) || has_vector && mnemonic.ends_with("bf16") => "avx10_2 avx512f",
+        _ if operands.needs_evex && !has_vector => "apx",
+        _ if operands.needs_evex && starts_with_any(mnemonic, "vpdpb vpdpw vmpsadbw vsm4") => "avx10_2 avx512f",
         _ if operands.needs_evex => "avx512f",
         _ if operands.registers().any(iced_x86::Register::is_tmm) => "amx_tile",
         _ if has_vector && mnemonic.starts_with('v') => "avx",
@@ -165,6 +173,8 @@ fn with_written_operands(
             Written::Register(register) => register_operand(arch, register),
             Written::Number(value) => Operand::Immediate(value as u64),
             Written::Symbol => continue,
+            // AT&T writes a port like an address.
+            Written::Memory(address) if address.base == iced_x86::Register::DX => register_operand(arch, address.base),
             Written::Memory(address) => {
                 let Address { segment, base, index, scale, displacement, .. } = address;
                 let access = if position == 0 && operands.list.len() > 1 { OpAccess::Write } else { OpAccess::Read };

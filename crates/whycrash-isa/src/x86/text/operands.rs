@@ -206,6 +206,9 @@ impl Operands {
             address.displacement = crate::listing::address(digits)? as i64;
             return Some(());
         }
+        if text.split('[').next().is_some_and(|before| before.contains(' ')) {
+            return None;
+        }
         let sum = text.replace([']', ' '], "").replace('[', "+").replace('-', "+-");
         for term in sum.split('+').filter(|term| !term.is_empty()) {
             if let Some((left, right)) = term.split_once('*') {

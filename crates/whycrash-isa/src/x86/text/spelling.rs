@@ -31,7 +31,8 @@ const ALIASES: &[&str] = &[
     "fucomip fucompi",
     "fcomip fcompi",
     "pmulhrw pmulhrwa",
-    "xstore xstorerng xstore-rng",
+    "xstore xstorerng",
+    "prefetch prefetch_reserved prefetch_exclusive prefetch_modified",
 ];
 
 /// Each entry is the decoder's name for a condition and its other spellings.
