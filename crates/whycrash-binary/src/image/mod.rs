@@ -12,6 +12,8 @@ use std::ops::Range;
 use object::{Architecture, FileKind, Object, ObjectSymbol, SymbolKind};
 use whycrash_isa::Arch;
 
+pub use crate::Format;
+
 /// How many leading bytes [`looks_like_image`] needs.
 pub const MAGIC_LENGTH: usize = 8;
 
@@ -39,17 +41,6 @@ impl From<object::Error> for ImageError {
     fn from(error: object::Error) -> Self {
         Self::Damaged(error.to_string())
     }
-}
-
-/// A file format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    /// Linux and other Unix systems.
-    Elf,
-    /// Windows.
-    Pe,
-    /// macOS.
-    MachO,
 }
 
 /// A mapped range.

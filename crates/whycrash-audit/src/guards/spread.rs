@@ -1,0 +1,161 @@
+//! Follows knowledge of the CPU from the functions that ask for it to all that use it.
+
+use std::collections::BTreeSet;
+
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::facts::Facts;
+use super::function::Evaluation;
+use super::interpret::Effects;
+use super::knowledge::{Knowledge, Summary};
+use super::value::Value;
+use crate::machine::{Access, Convention, Traits};
+use crate::platform::Role;
+use crate::program::{Callee, FunctionId, Link, Program, To};
+
+/// Each round takes the knowledge one function or variable further.
+const ROUNDS: usize = 8;
+/// Arguments are followed only into functions with so few calls. The others are general helpers.
+const MOST_CALLS: usize = 4;
+/// Code may reach a variable from the address of a structure that starts up to so far before it.
+const LARGEST_STRUCTURE: u64 = 256;
+/// No detection takes more variables than this, so more means that the knowledge has leaked.
+const MOST_WORD_BYTES: usize = 1 << 14;
+
+pub struct Spread {
+    pub aware: Vec<bool>,
+    pub probes: bool,
+}
+
+pub fn spread(knowledge: &mut Knowledge<'_>, convention: Option<Convention>) -> Spread {
+    let program = knowledge.program;
+    let readers = cpuinfo_readers(program);
+    let is_probe = |callee| matches!(knowledge.role(callee), Some(Role::AuxiliaryVector | Role::DescribesCpu));
+    let imports = (0..program.image.imports.len() as u32).map(Callee::Import);
+    let probes: Vec<Callee> = imports
+        .chain(knowledge.own_probes.keys().map(|&id| Callee::Local(id)))
+        .filter(|&callee| is_probe(callee))
+        .take(64)
+        .collect();
+    let mut pending = users(program, |link| link.callee().is_some_and(|callee| probes.contains(&callee)));
+    pending.extend(program.ids().filter(|&id| program.function(id).traits.contains(Traits::PROBE)));
+    pending.extend(program.image.resolvers.iter().filter_map(|&address| program.starting_at(address)));
+
+    let mut spread = Spread {
+        aware: vec![false; program.functions.len()],
+        probes: !program.image.resolvers.is_empty() || !readers.is_empty(),
+    };
+    readers.iter().for_each(|&id| spread.aware[id as usize] = true);
+    let mut call_counts = None;
+    for round in 0..=ROUNDS {
+        pending.iter().for_each(|&id| spread.aware[id as usize] = true);
+        let Some(convention) = convention.filter(|_| round < ROUNDS && !pending.is_empty()) else { break };
+        let evaluate = |&id: &FunctionId| {
+            (id, Evaluation::new(knowledge, convention, id).map(|done| (done.effects, done.summary)))
+        };
+        let evaluated: Vec<_> = pending.par_iter().map(evaluate).collect();
+        let mut news = News::default();
+        for (id, outcome) in evaluated {
+            let unknown = || Summary { results: [Value::Vague, Value::Unknown], spills: true, after: Facts::NONE };
+            let asks = program.function(id).traits.contains(Traits::PROBE);
+            let (effects, summary) = outcome.unwrap_or_else(|| {
+                (Effects { probes: asks, ..Effects::default() }, if asks { unknown() } else { Summary::default() })
+            });
+            spread.probes |= effects.probes;
+            news.take(knowledge, id, effects, summary, &mut call_counts);
+        }
+        pending = news.readers(program);
+    }
+    spread.probes |= convention.is_none() && !pending.is_empty();
+    spread
+}
+
+/// What one round has changed.
+#[derive(Default)]
+struct News {
+    bytes: BTreeSet<u64>,
+    summaries: FxHashSet<FunctionId>,
+    arguments: BTreeSet<FunctionId>,
+}
+
+impl News {
+    fn take(
+        &mut self,
+        knowledge: &mut Knowledge<'_>,
+        id: FunctionId,
+        effects: Effects,
+        summary: Summary,
+        call_counts: &mut Option<Vec<u8>>,
+    ) {
+        let program = knowledge.program;
+        let (recording, other): (Vec<_>, Vec<_>) = effects.stores.iter().partition(|store| store.records_cpu());
+        for store in recording.into_iter().chain(other) {
+            if knowledge.words.len() < MOST_WORD_BYTES && knowledge.record(store) {
+                self.bytes.extend((store.address..).take(store.width.into()));
+            }
+        }
+        if knowledge.summaries.insert(id, summary.clone()).unwrap_or_default() != summary {
+            self.summaries.insert(id);
+        }
+        let mut passed: FxHashMap<(FunctionId, u8), Value> = FxHashMap::default();
+        for (callee, register, value) in effects.arguments {
+            let calls = call_counts.get_or_insert_with(|| count_calls(program))[callee as usize];
+            if usize::from(calls) <= MOST_CALLS {
+                passed
+                    .entry((callee, register))
+                    .and_modify(|known| *known = known.merge(&value, Default::default(), program))
+                    .or_insert(value);
+            }
+        }
+        for ((callee, register), value) in passed {
+            let known = knowledge.arguments.entry(callee).or_default();
+            let merged = known
+                .get(&register)
+                .map_or_else(|| value.clone(), |known| known.merge(&value, Default::default(), program));
+            if known.insert(register, merged.clone()) != Some(merged) {
+                self.arguments.insert(callee);
+            }
+        }
+    }
+
+    /// The functions that must be looked at again.
+    fn readers(mut self, program: &Program<'_>) -> BTreeSet<FunctionId> {
+        let touches =
+            |address: u64, length: u64| self.bytes.range(address..address.saturating_add(length)).next().is_some();
+        let span = self
+            .bytes
+            .first()
+            .zip(self.bytes.last())
+            .map_or(0..0, |(first, last)| first.saturating_sub(LARGEST_STRUCTURE)..last + 1);
+        let mut readers = users(program, |link| match link.to {
+            To::Data(access, address) => {
+                span.contains(&address)
+                    && touches(address, if access == Access::Address { LARGEST_STRUCTURE } else { 4 })
+            }
+            _ => link.local_callee().is_some_and(|callee| self.summaries.contains(&callee)),
+        });
+        readers.append(&mut self.arguments);
+        readers
+    }
+}
+
+fn users(program: &Program<'_>, test: impl Fn(&Link) -> bool + Sync) -> BTreeSet<FunctionId> {
+    program.ids().into_par_iter().with_min_len(4096).filter(|&id| program.links(id).iter().any(&test)).collect()
+}
+
+fn count_calls(program: &Program<'_>) -> Vec<u8> {
+    let mut counts = vec![0_u8; program.functions.len()];
+    for callee in program.ids().flat_map(|id| program.links(id)).filter_map(Link::local_callee) {
+        counts[callee as usize] = counts[callee as usize].saturating_add(1);
+    }
+    counts
+}
+
+/// The functions that mention the file in which Linux lists the features.
+fn cpuinfo_readers(program: &Program<'_>) -> BTreeSet<FunctionId> {
+    users(
+        program,
+        |link| matches!(link.to, To::Data(Access::Address, address) if program.image.bytes_at(address).starts_with(b"/proc/cpuinfo")),
+    )
+}

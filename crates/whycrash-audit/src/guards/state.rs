@@ -1,0 +1,193 @@
+//! Everything that is known at one place in a function.
+
+use std::collections::BTreeMap;
+
+use super::facts::{Bit, Facts};
+use super::value::{Flag, Origin, Value, Way, mask_of};
+use crate::machine::{Arithmetic, Condition, Convention, REGISTERS};
+use crate::program::Program;
+
+/// Beyond so many stack slots, only values that depend on the CPU are remembered.
+const MOST_SLOTS: usize = 48;
+/// A flag that is compared with a larger number is no CPU level.
+const HIGHEST_LEVEL: u64 = 16;
+
+/// What the branches that led to a place say of the CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Path {
+    pub facts: Facts,
+    /// After a branch on the CPU that is not understood: the block in which its sides meet again.
+    pub vague_until: Option<usize>,
+}
+
+/// What the condition flags were computed from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Flags {
+    #[default]
+    Unknown,
+    /// From something that may be a feature flag. It is `ordered` if "less" and "greater" make sense for it.
+    Flag {
+        flag: Flag,
+        ordered: bool,
+    },
+    Cpu {
+        zero: Bit,
+        negative: Bit,
+        carry: Bit,
+    },
+}
+
+/// What a condition depends on.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Dependence {
+    #[default]
+    Unknown,
+    Flag(Flag),
+    Cpu(Bit),
+}
+
+impl Flags {
+    const VAGUE: Self = Self::Cpu { zero: Bit::UNSURE, negative: Bit::UNSURE, carry: Bit::UNSURE };
+
+    fn equality(value: &Value, constant: u64, width: u8) -> Bit {
+        let bits = value.bits();
+        (0..8 * usize::from(width.min(8)))
+            .map(|position| bits[position].equal_to(constant >> position & 1 == 1))
+            .fold(Bit::ONE, Bit::and)
+    }
+
+    pub fn of_result(value: &Value, width: u8, carries: bool) -> Self {
+        match value {
+            Value::Bits(bits) => {
+                let zero = Self::equality(value, 0, width);
+                Self::Cpu {
+                    zero,
+                    negative: bits[8 * usize::from(width.min(8)) - 1],
+                    carry: if carries { zero.not() } else { Bit::UNSURE },
+                }
+            }
+            Value::Vague => Self::VAGUE,
+            // A wide value is a pointer or a size, and a call's `int` is a status.
+            &Value::Flag(flag) if flag.masked || width == 1 || (width <= 4 && flag.origin != Origin::Foreign) => {
+                Self::Flag { flag, ordered: flag.masked }
+            }
+            _ => Self::Unknown,
+        }
+    }
+
+    pub fn of_comparison(left: &Value, right: &Value, width: u8) -> Self {
+        match (left, right) {
+            (_, Value::Constant(0)) => Self::of_result(left, width, false),
+            (Value::Bits(_), &Value::Constant(constant)) => {
+                Self::Cpu { zero: Self::equality(left, constant, width), negative: Bit::UNSURE, carry: Bit::UNSURE }
+            }
+            _ if left.depends_on_cpu() || right.depends_on_cpu() => Self::VAGUE,
+            (&Value::Flag(flag), Value::Constant(constant))
+                if flag.masked || (width <= 4 && constant & mask_of(width) <= HIGHEST_LEVEL) =>
+            {
+                Self::Flag { flag, ordered: flag.origin != Origin::Argument }
+            }
+            _ => Self::Unknown,
+        }
+    }
+
+    pub fn ask(self, condition: Condition) -> Dependence {
+        match (self, condition) {
+            (Self::Cpu { zero: bit, .. }, Condition::Zero(wanted))
+            | (Self::Cpu { negative: bit, .. }, Condition::Negative(wanted))
+            | (Self::Cpu { carry: bit, .. }, Condition::Carry(wanted)) => Dependence::Cpu(bit.equal_to(wanted)),
+            (Self::Cpu { .. }, Condition::Other) => Dependence::Cpu(Bit::UNSURE),
+            (Self::Flag { flag, .. }, Condition::Zero(_)) | (Self::Flag { flag, ordered: true }, _) => {
+                Dependence::Flag(flag)
+            }
+            _ => Dependence::Unknown,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    pub registers: [Value; REGISTERS],
+    /// By offset from the stack pointer at the entry: the width and value of what was stored there.
+    slots: BTreeMap<i64, (u8, Value)>,
+    pub flags: Flags,
+    pub path: Path,
+    /// A bit for each register that has been set since the last call, and so may be an argument of the next.
+    pub fresh: u64,
+}
+
+impl State {
+    pub fn at_entry(convention: Convention) -> Self {
+        let mut registers = std::array::from_fn(|_| Value::flag(Origin::Argument));
+        registers[usize::from(convention.stack_pointer)] = Value::Stack(0);
+        Self { registers, slots: BTreeMap::new(), flags: Flags::Unknown, path: Path::default(), fresh: 0 }
+    }
+
+    pub fn load_slot(&self, offset: u64, width: u8) -> Value {
+        let offset = offset as i64;
+        let overlapping = self.slots.range(offset.saturating_sub(64)..offset.saturating_add(width.into()));
+        let mut overlapping = overlapping.filter(|(start, slot)| start.saturating_add(slot.0.into()) > offset);
+        match overlapping.clone().next() {
+            Some((&start, (stored, value)))
+                if *stored <= 8 && start <= offset && offset - start + i64::from(width) <= i64::from(*stored) =>
+            {
+                Value::compute(Arithmetic::ShiftRight, value.clone(), Value::Constant(8 * (offset - start) as u64), 8)
+                    .narrowed(width)
+            }
+            _ if overlapping.any(|(_, slot)| slot.1.depends_on_cpu()) => Value::Vague,
+            _ => Value::flag(if offset >= 0 { Origin::Argument } else { Origin::Field }),
+        }
+    }
+
+    /// What a load with an unknown index from the array at `offset` may give.
+    pub fn load_stack_array(&self, offset: u64) -> Value {
+        if self.load_slot(offset, 64).depends_on_cpu() { Value::Vague } else { Value::Unknown }
+    }
+
+    pub fn store_slot(&mut self, offset: u64, width: u8, value: Value) {
+        let (start, end) = (offset as i64, (offset as i64).saturating_add(width.into()));
+        while let Some((&covered, _)) = self.slots.range(start..end).next() {
+            self.slots.remove(&covered);
+        }
+        if value.depends_on_cpu() || self.slots.len() < MOST_SLOTS {
+            self.slots.insert(start, (width, value));
+        }
+    }
+
+    /// Takes in another way to the same place, and says whether anything changed.
+    pub fn merge(&mut self, other: &Self, program: &Program<'_>) -> bool {
+        let facts = self.path.facts & other.path.facts;
+        let ways = [self.path, other.path]
+            .map(|path| Way { facts: path.facts.without(facts), vague: path.vague_until.is_some() });
+        let path = Path { facts, vague_until: self.path.vague_until.filter(|_| other.path.vague_until.is_some()) };
+        let flags = match (self.flags, other.flags) {
+            (one, other) if one == other => one,
+            (Flags::Cpu { .. }, _) | (_, Flags::Cpu { .. }) => Flags::VAGUE,
+            _ => Flags::Unknown,
+        };
+        let mut changed = std::mem::replace(&mut self.path, path) != path;
+        changed |= std::mem::replace(&mut self.flags, flags) != flags;
+        self.fresh |= other.fresh;
+        let mut merge = |own: &mut Value, theirs: &Value| {
+            let merged = own.merge(theirs, ways, program);
+            changed |= merged != *own;
+            *own = merged;
+        };
+        self.registers.iter_mut().zip(&other.registers).for_each(|(own, theirs)| merge(own, theirs));
+        for (offset, (width, own)) in &mut self.slots {
+            match other.slots.get(offset) {
+                Some((their_width, theirs)) if their_width == width => merge(own, theirs),
+                // A slot that is set on one way only is read on that way only.
+                None if own.depends_on_cpu() => {}
+                _ => merge(own, &Value::Unknown),
+            }
+        }
+        for (offset, slot) in other.slots.iter().filter(|(_, slot)| slot.1.depends_on_cpu()) {
+            self.slots.entry(*offset).or_insert_with(|| {
+                changed = true;
+                slot.clone()
+            });
+        }
+        changed
+    }
+}

@@ -1,0 +1,156 @@
+//! Instructions in terms that hold for every architecture.
+//!
+//! A [`Step`] is cheap, and is computed for every instruction. [`Operation`]s describe data flow, and are computed only
+//! for the few functions in which a CPU check may be.
+
+mod aarch64;
+mod coarse;
+mod operation;
+mod x86;
+
+pub use operation::{Arithmetic, Condition, Convention, Operand, Operation, REGISTERS, SCRATCH};
+use whycrash_binary::image::Image;
+use whycrash_isa::{Arch, FeatureSet, Validity};
+
+/// Where control goes after an instruction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Flow {
+    #[default]
+    Next,
+    Branch(u64),
+    Jump(u64),
+    Call(u64),
+    /// Through a register, or through the pointer that the instruction's reference names.
+    JumpIndirect,
+    CallIndirect,
+    Return,
+    /// A return that depends on a condition.
+    MayReturn,
+    Trap,
+    /// The bytes are no instruction.
+    Invalid,
+    /// The bytes may belong to an extension that is newer than the decoder.
+    Unrecognised,
+}
+
+impl Flow {
+    pub fn falls_through(self) -> bool {
+        matches!(self, Self::Next | Self::Branch(_) | Self::MayReturn) || self.is_call()
+    }
+
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Call(_) | Self::CallIndirect)
+    }
+}
+
+/// How an instruction uses a fixed address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Address,
+    Read,
+    Write,
+}
+
+bitflags::bitflags! {
+    /// What an instruction is, or what a function holds.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Traits: u32 {
+        /// Asks the processor what it can do.
+        const PROBE = 1;
+        const CPUID = 1 << 1;
+        const XGETBV = 1 << 2;
+        /// Sets the floating-point mode.
+        const FLOAT_MODE = 1 << 3;
+        const SYSTEM_CALL = 1 << 4;
+        /// What linkers put between functions.
+        const PADDING = 1 << 5;
+        /// Valid, but far more common in data than in code.
+        const IMPLAUSIBLE = 1 << 6;
+        /// Legacy SSE, which a compiler that may use AVX never emits.
+        const OLD_VECTOR = 1 << 7;
+        const NEW_VECTOR = 1 << 8;
+        /// A shift by CL or an exclusive load, which compilers replace when they may use BMI2 or LSE.
+        const OLD_SCALAR = 1 << 9;
+        /// Packed arithmetic, cryptography and the like: the work for which people write kernels.
+        const DELIBERATE = 1 << 10;
+        /// Indexes a table at its reference, which lies in a code section.
+        const INLINE_TABLE = 1 << 11;
+
+        /// Of a function: it can come back to its caller.
+        const RETURNS = 1 << 16;
+        /// Of a function: it runs into bytes that are no instruction.
+        const INVALID = 1 << 17;
+        /// Of a function: it runs into an extension that is newer than the decoder.
+        const UNRECOGNISED = 1 << 18;
+        /// Of a function: nothing declares it, and it lies beside data.
+        const DOUBTFUL = 1 << 19;
+        /// Of a function: it only jumps through a pointer, as a PLT entry does.
+        const STUB = 1 << 20;
+    }
+}
+
+/// One instruction, as far as the sweep needs it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Step {
+    pub address: u64,
+    pub length: u8,
+    pub flow: Flow,
+    pub reference: Option<(Access, u64)>,
+    /// The features without which it faults, or gives a wrong result.
+    pub features: FeatureSet,
+    pub traits: Traits,
+}
+
+impl Step {
+    pub fn end(&self) -> u64 {
+        self.address + u64::from(self.length)
+    }
+
+    /// The step that the instruction tables alone give.
+    fn from_tables(arch: Arch, address: u64, bytes: &[u8]) -> Self {
+        let shortest = arch.instruction_alignment() as u8;
+        let (length, features, flow) = match whycrash_isa::encoding(arch, bytes) {
+            Some(found) if found.validity == Validity::Valid => (found.length as u8, found.features, Flow::Next),
+            Some(found) if found.validity == Validity::Unrecognised => {
+                (shortest, FeatureSet::EMPTY, Flow::Unrecognised)
+            }
+            _ => (shortest, FeatureSet::EMPTY, Flow::Invalid),
+        };
+        Self { address, length, features, flow, ..Self::default() }
+    }
+}
+
+/// Decodes one architecture's instructions, within one executable section.
+pub trait Decoder {
+    /// The instruction at `address`. Calls in address order let it follow addresses that take several instructions.
+    fn step(&mut self, address: u64) -> Step;
+
+    /// Appends what the instruction of the latest step does to registers and memory.
+    fn lift(&mut self, operations: &mut Vec<Operation>);
+}
+
+/// Something to do with a decoder. It is generic so that the sweep's inner loop is compiled for each architecture.
+pub trait Job {
+    type Output;
+
+    fn run(self, decoder: impl Decoder) -> Self::Output;
+}
+
+/// Runs `job` with a decoder for the code from `start` on.
+pub fn decode<J: Job>(image: &Image<'_>, start: u64, job: J) -> J::Output {
+    match image.arch {
+        Arch::X86_64 => job.run(x86::X86::new(image, start)),
+        Arch::Aarch64 => job.run(aarch64::Aarch64::new(image, start)),
+        _ => job.run(coarse::Coarse::new(image, start)),
+    }
+}
+
+/// The bytes from `address` on, of `bytes` that are mapped at `start`.
+fn bytes_from(bytes: &[u8], start: u64, address: u64) -> &[u8] {
+    bytes.get(address.wrapping_sub(start) as usize..).unwrap_or_default()
+}
+
+/// `address` plus the signed number of `unit`s in the low `bits` of `field`.
+fn displaced(address: u64, field: u32, bits: u32, unit: i64) -> u64 {
+    address.wrapping_add_signed(i64::from((field << (32 - bits)) as i32 >> (32 - bits)) * unit)
+}

@@ -1,0 +1,213 @@
+//! An image's functions, and the links between them and its data. None of this depends on the CPU that is asked about.
+
+mod blocks;
+mod link;
+mod scan;
+mod sweep;
+
+use std::ops::Range;
+
+pub use blocks::{Blocks, Dominators};
+use rustc_hash::{FxHashMap, FxHashSet};
+use whycrash_binary::image::{Image, Pointer};
+use whycrash_isa::FeatureSet;
+
+use crate::machine::{self, Access, Decoder, Job, Operation, Step, Traits};
+use crate::platform::{self, Role};
+
+/// An index into [`Program::functions`].
+pub type FunctionId = u32;
+
+/// An unbroken sequence of instructions with one entry.
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub start: u64,
+    pub end: u64,
+    links: Range<u32>,
+    pub traits: Traits,
+    pub features: FeatureSet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    Local(FunctionId),
+    Import(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum To {
+    Call(Callee),
+    Jump(Callee),
+    /// It takes the address of a function.
+    Takes(FunctionId),
+    Data(Access, u64),
+    ImportedData(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    /// The instruction's distance from the start of its function.
+    pub site: u32,
+    pub to: To,
+}
+
+impl Link {
+    pub fn callee(&self) -> Option<Callee> {
+        if let To::Call(callee) | To::Jump(callee) = self.to { Some(callee) } else { None }
+    }
+
+    pub fn local_callee(&self) -> Option<FunctionId> {
+        if let Some(Callee::Local(id)) = self.callee() { Some(id) } else { None }
+    }
+}
+
+pub struct Program<'a> {
+    pub image: &'a Image<'a>,
+    /// In order, without overlap.
+    pub functions: Vec<Function>,
+    links: Vec<Link>,
+    starts: FxHashMap<u64, FunctionId>,
+    linkage_slots: FxHashSet<u64>,
+}
+
+impl<'a> Program<'a> {
+    pub fn new(image: &'a Image<'a>) -> Self {
+        link::link(image, &sweep::Sweep::new(image))
+    }
+
+    pub fn ids(&self) -> Range<FunctionId> {
+        0..self.functions.len() as FunctionId
+    }
+
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id as usize]
+    }
+
+    pub fn starting_at(&self, address: u64) -> Option<FunctionId> {
+        self.starts.get(&address).copied()
+    }
+
+    pub fn holding(&self, address: u64) -> Option<FunctionId> {
+        let index = self.functions.partition_point(|function| function.start <= address).checked_sub(1)?;
+        (address < self.functions[index].end).then_some(index as FunctionId)
+    }
+
+    /// In the order of their sites.
+    pub fn links(&self, id: FunctionId) -> &[Link] {
+        let links = &self.function(id).links;
+        &self.links[links.start as usize..links.end as usize]
+    }
+
+    /// What the instruction at `address` calls or jumps to.
+    pub fn callee_at(&self, id: FunctionId, address: u64) -> Option<Callee> {
+        let (links, site) = (self.links(id), (address - self.function(id).start) as u32);
+        links[links.partition_point(|link| link.site < site)..]
+            .iter()
+            .take_while(|link| link.site == site)
+            .find_map(Link::callee)
+    }
+
+    /// Whether a pointer is only there for calls through the procedure linkage table.
+    pub fn is_linkage_slot(&self, pointer: &Pointer) -> bool {
+        pointer.fixed && self.linkage_slots.contains(&pointer.slot)
+    }
+
+    /// The part that an imported function plays in the platform's interface.
+    pub fn role(&self, callee: Callee) -> Option<Role> {
+        if let Callee::Import(import) = callee { platform::role(self.image.imports[import as usize]) } else { None }
+    }
+
+    pub fn never_returns(&self, callee: Callee) -> bool {
+        self.never_returns_within(callee, 3)
+    }
+
+    fn never_returns_within(&self, callee: Callee, depth: u32) -> bool {
+        const MOST_JUMPS: usize = 8;
+        let Callee::Local(id) = callee else {
+            return matches!(self.role(callee), Some(Role::Exits | Role::Fails | Role::Unreachable));
+        };
+        if depth == 0 || self.function(id).traits.contains(Traits::RETURNS) {
+            return false;
+        }
+        let jumps =
+            self.links(id).iter().filter_map(|link| if let To::Jump(callee) = link.to { Some(callee) } else { None });
+        jumps.enumerate().all(|(count, callee)| count < MOST_JUMPS && self.never_returns_within(callee, depth - 1))
+    }
+
+    /// Whether `callee` is an import that passes `test`, or calls one within `depth` calls.
+    pub fn reaches_role(&self, callee: Callee, depth: u32, test: &impl Fn(Role) -> bool) -> bool {
+        const MOST_CALLS: usize = 64;
+        match callee {
+            Callee::Import(_) => self.role(callee).is_some_and(test),
+            Callee::Local(id) => {
+                depth > 0
+                    && self
+                        .links(id)
+                        .iter()
+                        .filter_map(Link::callee)
+                        .take(MOST_CALLS)
+                        .any(|callee| self.reaches_role(callee, depth - 1, test))
+            }
+        }
+    }
+
+    /// Calls `visit` for each instruction of a function.
+    pub fn for_each_step(&self, id: FunctionId, visit: impl FnMut(&Step)) {
+        for_each_step(self.image, self.function(id), visit);
+    }
+
+    /// Calls `visit` for each instruction of a function, with what it does.
+    pub fn for_each_lifted(&self, id: FunctionId, visit: impl FnMut(&Step, &[Operation])) {
+        let function = self.function(id);
+        machine::decode(
+            self.image,
+            function.start,
+            Visit { addresses: function.start..function.end, lifts: true, visit },
+        );
+    }
+}
+
+pub fn for_each_step(image: &Image<'_>, function: &Function, mut visit: impl FnMut(&Step)) {
+    let visit = |step: &Step, _: &[Operation]| visit(step);
+    machine::decode(image, function.start, Visit { addresses: function.start..function.end, lifts: false, visit });
+}
+
+/// The functions in the parts of the code that hold the sorted `addresses`, without a sweep of the rest.
+pub fn functions_around(image: &Image<'_>, addresses: &[u64]) -> Vec<Function> {
+    let mut stretches = sweep::stretches(image);
+    stretches.retain(|stretch| {
+        addresses
+            .get(addresses.partition_point(|&address| address < stretch.addresses.start))
+            .is_some_and(|&address| address < stretch.addresses.end)
+    });
+    let functions = sweep::scan(image, &stretches).into_iter().flat_map(|findings| findings.functions);
+    functions.filter(|function| !function.traits.contains(Traits::DOUBTFUL)).collect()
+}
+
+/// Every function, without links.
+pub fn all_functions(image: &Image<'_>) -> Vec<Function> {
+    sweep::Sweep::new(image).found.into_iter().map(|found| found.function).collect()
+}
+
+struct Visit<F> {
+    addresses: Range<u64>,
+    lifts: bool,
+    visit: F,
+}
+
+impl<F: FnMut(&Step, &[Operation])> Job for Visit<F> {
+    type Output = ();
+
+    fn run(mut self, mut decoder: impl Decoder) {
+        let (mut address, mut operations) = (self.addresses.start, Vec::new());
+        while address < self.addresses.end {
+            let step = decoder.step(address);
+            if self.lifts {
+                operations.clear();
+                decoder.lift(&mut operations);
+            }
+            (self.visit)(&step, &operations);
+            address = step.end();
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Finds every function of an image, in one parallel pass over its code.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+use whycrash_binary::image::{Image, Target};
+use whycrash_isa::Arch;
+
+use super::Function;
+use super::scan::{Findings, Mention, Scan, Stretch, Use};
+use crate::machine::{self, Traits};
+
+/// About this much code is one thread's job.
+const BATCH: u64 = 256 << 10;
+/// How often calls to places that no function starts at are followed.
+const ROUNDS: usize = 4;
+
+/// A function, and the batch that holds its mentions.
+#[derive(Clone)]
+pub struct Found {
+    pub function: Function,
+    batch: u32,
+}
+
+pub struct Sweep {
+    /// In order.
+    pub found: Vec<Found>,
+    batches: Vec<Vec<Mention>>,
+}
+
+impl Sweep {
+    pub fn new(image: &Image<'_>) -> Self {
+        let mut sweep = Self { found: Vec::new(), batches: Vec::new() };
+        sweep.scan(image, &stretches(image));
+        let (mut tried, mut fresh) = (FxHashSet::default(), 0);
+        for _ in 0..ROUNDS {
+            let mut targets = sweep.stray_targets(image, fresh);
+            targets.retain(|&target| tried.insert(target));
+            if targets.is_empty() {
+                break;
+            }
+            fresh = sweep.batches.len() as u32;
+            let stretches = sweep.split(image, &targets);
+            sweep.scan(image, &stretches);
+        }
+        sweep.drop_doubtful(image);
+        sweep
+    }
+
+    pub fn mentions(&self, found: &Found) -> &[Mention] {
+        &self.batches[found.batch as usize][found.function.links.start as usize..found.function.links.end as usize]
+    }
+
+    fn scan(&mut self, image: &Image<'_>, stretches: &[Stretch]) {
+        for findings in scan(image, stretches) {
+            let batch = self.batches.len() as u32;
+            self.found.extend(findings.functions.into_iter().map(|function| Found { function, batch }));
+            self.batches.push(findings.mentions);
+        }
+        self.found.sort_by_key(|found| found.function.start);
+    }
+
+    /// The addresses, in order, that are called from the batches from `fresh` on, and at which no function starts.
+    fn stray_targets(&self, image: &Image<'_>, fresh: u32) -> Vec<u64> {
+        // A ppc64 call enters a function behind the instructions that find its data.
+        if image.arch == Arch::Ppc64le {
+            return Vec::new();
+        }
+        let starts: FxHashSet<u64> = self.found.iter().map(|found| found.function.start).collect();
+        let believed = self
+            .found
+            .par_iter()
+            .filter(|found| found.batch >= fresh && !found.function.traits.contains(Traits::DOUBTFUL));
+        let calls = believed.flat_map_iter(|found| self.mentions(found)).filter(|mention| mention.usage == Use::Call);
+        let mut targets: Vec<u64> = calls
+            .map(|call| call.address)
+            .filter(|target| !starts.contains(target) && image.code_at(*target).is_some())
+            .collect();
+        targets.sort_unstable();
+        targets.dedup();
+        targets
+    }
+
+    /// Takes out the functions that hold `targets`, and returns what must be scanned in their place.
+    fn split(&mut self, image: &Image<'_>, targets: &[u64]) -> Vec<Stretch> {
+        let mut stretches: Vec<Stretch> = Vec::new();
+        let mut replaced = FxHashSet::default();
+        for &target in targets {
+            let next = self.found.partition_point(|found| found.function.start <= target);
+            let holder =
+                self.found[..next].last().map(|found| &found.function).filter(|function| target < function.end);
+            let section_end = image.code_at(target).map_or(target, |section| section.end);
+            let end = holder.map_or_else(
+                || self.found.get(next).map_or(section_end, |found| found.function.start.min(section_end)),
+                |holder| holder.end,
+            );
+            let believed = holder.is_some_and(|holder| !holder.traits.contains(Traits::DOUBTFUL));
+            if let Some(holder) = holder.filter(|holder| replaced.insert(holder.start) && believed) {
+                stretches.push(Stretch { addresses: holder.start..target, declared: true, whole: true });
+            } else if let Some(earlier) = stretches.last_mut() {
+                earlier.addresses.end = earlier.addresses.end.min(target);
+            }
+            stretches.push(Stretch { addresses: target..end, declared: true, whole: believed });
+        }
+        self.found.retain(|found| !replaced.contains(&found.function.start));
+        stretches
+    }
+
+    /// Keeps a doubtful function only if code that is believed, or a relocation, leads to it.
+    fn drop_doubtful(&mut self, image: &Image<'_>) {
+        let is_doubtful = |found: &Found| found.function.traits.contains(Traits::DOUBTFUL);
+        let mut doubtful: FxHashMap<u64, &Found> =
+            self.found.iter().filter(|found| is_doubtful(found)).map(|found| (found.function.start, found)).collect();
+        if doubtful.is_empty() {
+            return;
+        }
+        let transfers = |found| {
+            self.mentions(found)
+                .iter()
+                .filter(|mention| matches!(mention.usage, Use::Call | Use::Jump))
+                .map(|mention| mention.address)
+        };
+        let believed = self.found.par_iter().filter(|found| !is_doubtful(found));
+        let mut reached: Vec<u64> =
+            believed.flat_map_iter(transfers).filter(|target| doubtful.contains_key(target)).collect();
+        let relocated = image.pointers.iter().filter(|_| !image.position_dependent);
+        reached
+            .extend(relocated.filter_map(|pointer| {
+                if let Target::Address(address) = pointer.target { Some(address) } else { None }
+            }));
+        while let Some(address) = reached.pop() {
+            reached.extend(doubtful.remove(&address).into_iter().flat_map(transfers));
+        }
+        let dropped: FxHashSet<u64> = doubtful.into_keys().collect();
+        self.found.retain(|found| !dropped.contains(&found.function.start));
+    }
+}
+
+/// Scans `stretches`, which are in order, in parallel.
+pub fn scan(image: &Image<'_>, stretches: &[Stretch]) -> Vec<Findings> {
+    let batch_of = |stretch: &Stretch| stretch.addresses.start / BATCH;
+    let section_of = |stretch: &Stretch| image.code_at(stretch.addresses.start);
+    let batches = stretches.chunk_by(|one, next| {
+        batch_of(one) == batch_of(next)
+            && section_of(one).is_some_and(|section| section.contains(&next.addresses.start))
+    });
+    let batches: Vec<&[Stretch]> = batches.collect();
+    batches
+        .into_par_iter()
+        .map(|batch| machine::decode(image, batch[0].addresses.start, Scan::new(image, batch)))
+        .collect()
+}
+
+/// The executable sections, cut at every known function and into pieces that threads can share.
+pub fn stretches(image: &Image<'_>) -> Vec<Stretch> {
+    let roots = image.initialisers.iter().chain(&image.resolvers).chain(&image.entry).copied();
+    let roots = roots.chain(image.exports.iter().map(|export| export.address));
+    let mut starts: Vec<(u64, u64)> = image.functions.iter().map(|function| (function.start, function.size)).collect();
+    starts.extend(roots.map(|address| (address, 0)));
+    starts.sort_by_key(|start| start.0);
+    starts.dedup_by_key(|start| start.0);
+
+    let mut stretches = Vec::with_capacity(starts.len());
+    for section in &image.code {
+        let inside = &starts[starts.partition_point(|start| start.0 < section.start)
+            ..starts.partition_point(|start| start.0 < section.end)];
+        add_undeclared(
+            image,
+            section.start..inside.first().map_or(section.end, |first| first.0),
+            false,
+            &mut stretches,
+        );
+        for (index, &(start, size)) in inside.iter().enumerate() {
+            let next = inside.get(index + 1).map_or(section.end, |next| next.0);
+            let end = start.saturating_add(size).min(next);
+            if size > 0 {
+                stretches.push(Stretch { addresses: start..end, declared: true, whole: true });
+            }
+            add_undeclared(image, end..next, size == 0, &mut stretches);
+        }
+    }
+    stretches
+}
+
+fn add_undeclared(image: &Image<'_>, mut addresses: Range<u64>, mut declared: bool, stretches: &mut Vec<Stretch>) {
+    let is_padding = |addresses: &Range<u64>| {
+        let length = (addresses.end - addresses.start) as usize;
+        length < 16
+            && matches!(image.bytes_at(addresses.start), [0xcc | 0x90 | 0x66 | 0x0f | 0, ..] if image.arch == Arch::X86_64)
+    };
+    if addresses.is_empty() || (!declared && is_padding(&addresses)) {
+        return;
+    }
+    // On x86, the end of a run of `int3` is the one place where an instruction surely starts.
+    let boundary = |from: u64, end: u64| {
+        let bytes = image.bytes_at(from).get(..(end - from) as usize)?;
+        let ends_function = |block: &[u8; 16]| match image.arch {
+            Arch::X86_64 => block.ends_with(&[0xcc; 5]),
+            Arch::Aarch64 => block.ends_with(&[0; 8]),
+            _ => false,
+        };
+        bytes.as_chunks().0.iter().position(ends_function).map(|index| from + 16 * (index as u64 + 1))
+    };
+    while addresses.end - addresses.start > 2 * BATCH
+        && let Some(cut) = boundary((addresses.start + BATCH).next_multiple_of(16), addresses.end)
+    {
+        stretches.push(Stretch { addresses: addresses.start..cut, declared, whole: false });
+        (addresses.start, declared) = (cut, false);
+    }
+    stretches.extend((!addresses.is_empty()).then_some(Stretch { addresses, declared, whole: false }));
+}

@@ -1,0 +1,109 @@
+//! Where control enters an image.
+
+use whycrash_binary::image::{Format, Image, Target};
+
+use crate::machine::Access;
+use crate::platform::Role;
+use crate::program::{FunctionId, Program, To};
+use crate::report::Root;
+
+/// The exports that Python, Node and the JVM call when they load a library.
+const LOAD_HOOKS: [&[u8]; 5] =
+    [b"PyInit_", b"PyModExport_", b"napi_register_module_v", b"node_register_module_v", b"JNI_OnLoad"];
+
+/// What runs without being asked for, in the order in which it runs.
+pub fn unasked(program: &Program<'_>) -> Vec<(FunctionId, Root)> {
+    let image = program.image;
+    let mut addresses: Vec<(u64, Root)> = image.resolvers.iter().map(|&address| (address, Root::Resolver)).collect();
+    addresses.extend(image.initialisers.iter().map(|&address| (address, Root::Constructor)));
+    if image.format == Format::Pe {
+        addresses.extend(windows_constructors(program).into_iter().map(|address| (address, Root::Constructor)));
+    }
+    addresses.extend(image.entry.map(|address| (address, Root::Start)));
+    let hooks = image.exports.iter().filter(|export| LOAD_HOOKS.iter().any(|hook| export.name.starts_with(hook)));
+    addresses.extend(hooks.map(|export| (export.address, Root::LoadHook)));
+    let mut roots: Vec<_> =
+        addresses.into_iter().filter_map(|(address, root)| Some((program.starting_at(address)?, root))).collect();
+    roots.extend(main(program).map(|id| (id, Root::Start)));
+    roots
+}
+
+/// The function that an ELF entry stub hands to the C library: the last whose address it takes.
+fn main(program: &Program<'_>) -> Option<FunctionId> {
+    const LONGEST_STUB: u64 = 128;
+    let entry = program.starting_at(program.image.entry.filter(|_| program.image.format == Format::Elf)?)?;
+    let is_stub = |&id: &FunctionId| program.function(id).end - program.function(id).start <= LONGEST_STUB;
+    // musl's stub passes control to a second one.
+    let stubs = std::iter::successors(Some(entry), |&id| program.links(id).iter().find_map(|link| link.local_callee()));
+    let taken = |id| {
+        let taken =
+            program.links(id).iter().filter_map(|link| if let To::Takes(taken) = link.to { Some(taken) } else { None });
+        let mut taken = taken.filter(|&taken| !program.image.initialisers.contains(&program.function(taken).start));
+        if program.image.arch == whycrash_isa::Arch::Aarch64 && id == entry { taken.next() } else { taken.next_back() }
+    };
+    stubs.take(2).take_while(is_stub).find_map(taken)
+}
+
+/// The C runtime of Windows runs tables that the linker brackets with two null pointers. Nothing in the headers points
+/// to them, but the call that runs one takes the address of its end and then that of its start.
+fn windows_constructors(program: &Program<'_>) -> Vec<u64> {
+    const LONGEST_CALL: u32 = 16;
+    const LARGEST_TABLE: u64 = 1 << 20;
+    let image = program.image;
+    let table = |start: u64, end: u64| {
+        let bracketed = start < end
+            && end - start < LARGEST_TABLE
+            && [start, end].iter().all(|&slot| image.word_at(slot) == Some(0));
+        let pointers = if bracketed { image.pointers_in(start..end) } else { &[] };
+        pointers
+            .iter()
+            .map(|pointer| function_at(program, pointer.slot).map(|id| program.function(id).start))
+            .collect::<Option<Vec<_>>>()
+    };
+    let calls = program.ids().flat_map(|id| program.links(id).windows(3));
+    let mut tables: Vec<_> = calls
+        .filter_map(|links| match [links[0].to, links[1].to, links[2].to] {
+            [To::Data(Access::Address, end), To::Data(Access::Address, start), To::Call(_)]
+                if links[2].site - links[0].site <= LONGEST_CALL =>
+            {
+                Some((start, end))
+            }
+            _ => None,
+        })
+        .filter(|&(start, end)| start < end && image.word_at(start) == Some(0) && image.word_at(end) == Some(0))
+        .collect();
+    tables.sort_unstable();
+    tables.dedup_by(|later, earlier| later.0 < earlier.1);
+    tables.into_iter().filter_map(|(start, end)| table(start, end)).flatten().collect()
+}
+
+fn address_at(image: &Image<'_>, slot: u64) -> Option<u64> {
+    if let Target::Address(address) = image.pointer_at(slot)?.target { Some(address) } else { None }
+}
+
+fn function_at(program: &Program<'_>, slot: u64) -> Option<FunctionId> {
+    program.starting_at(address_at(program.image, slot)?)
+}
+
+/// Whether the function pointer at `slot` is one that Python calls with no check: a method, or a step of creating a module.
+pub fn is_python_entry(image: &Image<'_>, slot: u64) -> bool {
+    /// The `METH_*` flags that say how arguments are passed, and all of them.
+    const CONVENTIONS: u64 = 0x8d;
+    const METHOD_FLAGS: u64 = 0x2ff;
+    let Some(before) = slot.checked_sub(8) else { return false };
+    let is_text = |address: u64| {
+        image.code_at(address).is_none() && image.bytes_at(address).first().is_some_and(u8::is_ascii_graphic)
+    };
+    let number = |slot: u64| image.word_at(slot).filter(|_| image.pointer_at(slot).is_none());
+    let is_method = address_at(image, before).is_some_and(is_text)
+        && number(slot + 8).is_some_and(|flags| flags & CONVENTIONS != 0 && flags & !METHOD_FLAGS == 0)
+        && (number(slot + 16) == Some(0) || address_at(image, slot + 16).is_some());
+    // `Py_mod_create` or `Py_mod_exec`, and then another slot or the end of the list.
+    is_method || (matches!(number(before), Some(1 | 2)) && matches!(number(slot + 8), Some(0..=4)))
+}
+
+/// Whether the function at `index` of `id`'s links is handed to something that will call it.
+pub fn is_callback(program: &Program<'_>, id: FunctionId, index: usize) -> bool {
+    let next_call = program.links(id)[index..].iter().take(6).find_map(|link| link.callee());
+    next_call.is_some_and(|callee| program.role(callee) == Some(Role::CallsBack))
+}
