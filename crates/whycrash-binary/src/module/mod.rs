@@ -134,6 +134,11 @@ impl ModuleFile {
         self.unwinders().find_map(|unwinder| unwinder.frame_address_at(offset))
     }
 
+    /// Whether a separate file of debug information or symbols is found.
+    pub fn has_debug_file(&self) -> bool {
+        self.tables().last().is_some_and(|separate| !separate.names.is_empty())
+    }
+
     fn has_own_debug_info(&self) -> bool {
         self.executable().is_some_and(|file| file.has_section(".debug_info"))
     }

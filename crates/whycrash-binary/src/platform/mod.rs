@@ -10,6 +10,7 @@ mod pe;
 mod postfix;
 mod step;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use self::breakpad::Breakpad;
@@ -31,7 +32,8 @@ pub(crate) fn add_own(tables: &mut Tables, executable: &Arc<ObjectFile>) {
         Format::MachO => CompactUnwind::of_file(executable).map(|table| Box::new(table) as Box<dyn Unwinder>),
         Format::Elf => None,
     };
-    tables.unwinders.extend(unwinder);
+    // The system unwinds by these tables, and by DWARF only where they say so.
+    tables.unwinders.splice(..0, unwinder);
 }
 
 /// Adds a module's PDB or dSYM, and its Breakpad file unless the others tell everything.
@@ -103,5 +105,9 @@ impl<T: Names> Names for Shared<T> {
 impl<T: Unwinder> Unwinder for Shared<T> {
     fn step(&self, frame: &UnwindFrame) -> Option<Step> {
         self.0.step(frame)
+    }
+
+    fn function_at(&self, offset: u64) -> Option<Range<u64>> {
+        self.0.function_at(offset)
     }
 }

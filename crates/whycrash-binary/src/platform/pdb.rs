@@ -1,6 +1,7 @@
 //! Microsoft's program databases: names, lines, inlined calls, and the frame data of 32-bit code.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use pdb_addr2line::pdb::{self, FallibleIterator, PDB, Source, SourceSlice, SourceView};
@@ -38,11 +39,18 @@ struct FrameTable {
 
 /// The GUID and age by which a module refers to this PDB.
 pub(super) fn debug_id(bytes: &Bytes) -> Option<String> {
-    let mut file = open(bytes)?;
-    let information = file.pdb_information().ok()?;
-    // Tools that edit a PDB raise the age in its header, and leave the linker's in the debug stream.
-    let age = file.debug_information().ok().and_then(|stream| stream.age()).unwrap_or(information.age);
-    Some(format!("{}{age:X}", hex::encode_upper(information.guid.as_bytes())))
+    guarded(|| {
+        let mut file = open(bytes)?;
+        let information = file.pdb_information().ok()?;
+        // Tools that edit a PDB raise the age in its header, and leave the linker's in the debug stream.
+        let age = file.debug_information().ok().and_then(|stream| stream.age()).unwrap_or(information.age);
+        Some(format!("{}{age:X}", hex::encode_upper(information.guid.as_bytes())))
+    })
+}
+
+/// The PDB libraries trust sizes and indexes in the file, and panic on some damaged ones. That costs one answer.
+fn guarded<T>(question: impl FnOnce() -> Option<T>) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(question)).ok()?
 }
 
 fn open(bytes: &Bytes) -> Option<PDB<'static, Mapped>> {
@@ -55,12 +63,13 @@ impl Pdb {
     }
 
     fn look_up<T>(&self, question: impl FnOnce(&Lookup) -> Option<T>) -> Option<T> {
-        let tables = self.names.get_or_init(|| {
+        let read = || {
             let data = ContextPdbData::try_from_pdb(open(&self.bytes)?).ok()?;
             let flags = TypeFormatterFlags::default() | TypeFormatterFlags::NO_ARGUMENTS;
             NameTables::try_new(data, |data| data.make_context_with_formatter_flags(flags)).ok().map(Mutex::new)
-        });
-        tables.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).with_dependent(|_, lookup| question(lookup))
+        };
+        let tables = self.names.get_or_init(|| guarded(read)).as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+        guarded(|| tables.with_dependent(|_, lookup| question(lookup)))
     }
 
     fn read_frames(&self) -> Option<FrameTable> {
@@ -118,7 +127,7 @@ fn function_name(symbol: &str) -> String {
 impl Unwinder for Pdb {
     fn step(&self, frame: &UnwindFrame) -> Option<Step> {
         let offset = pdb::Rva(frame.offset.try_into().ok().filter(|_| frame.arch == Arch::X86)?);
-        let table = self.frames.get_or_init(|| self.read_frames()).as_ref()?;
+        let table = self.frames.get_or_init(|| guarded(|| self.read_frames())).as_ref()?;
         let earlier = &table.ranges[..table.ranges.partition_point(|(range, _)| range.start <= offset)];
         let (_, data) = earlier.iter().rev().take(NESTED_RANGES).find(|(range, _)| range.contains(&offset))?;
         let recovery = match (data.program, data.ty) {

@@ -2,6 +2,7 @@
 
 use minidump::{MinidumpContext, MinidumpRawContext};
 use whycrash_isa::{Arch, Registers};
+use whycrash_model::Os;
 
 use super::Streams;
 use crate::machine::read_fxsave;
@@ -19,7 +20,7 @@ pub(super) fn registers(context: &MinidumpContext, streams: &Streams) -> Registe
     }
     match &context.raw {
         MinidumpRawContext::Amd64(raw) => {
-            keep_valid_integers(raw.context_flags, arch, &mut registers);
+            keep_valid_integers(raw.context_flags, arch, streams.os, &mut registers);
             registers.set("eflags", raw.eflags.into());
             if raw.context_flags & HAS_FLOATS != 0 {
                 add_fxsave(&raw.float_save, streams, &mut registers);
@@ -29,7 +30,7 @@ pub(super) fn registers(context: &MinidumpContext, streams: &Streams) -> Registe
             }
         }
         MinidumpRawContext::X86(raw) => {
-            keep_valid_integers(raw.context_flags, arch, &mut registers);
+            keep_valid_integers(raw.context_flags, arch, streams.os, &mut registers);
             if raw.context_flags & HAS_EXTENDED_REGISTERS != 0 {
                 add_fxsave(&raw.extended_registers, streams, &mut registers);
             }
@@ -47,8 +48,9 @@ pub(super) fn registers(context: &MinidumpContext, streams: &Streams) -> Registe
     registers
 }
 
-fn keep_valid_integers(flags: u32, arch: Arch, registers: &mut Registers) {
-    if flags & HAS_INTEGERS == 0 {
+/// Only Windows is taken at its word: writers on macOS fill in the registers and set no flag.
+fn keep_valid_integers(flags: u32, arch: Arch, os: Option<Os>, registers: &mut Registers) {
+    if flags & HAS_INTEGERS == 0 && os == Some(Os::Windows) {
         let control = [arch.program_counter(), arch.stack_pointer(), "ebp"];
         registers.general.retain(|name, _| control.contains(&name.as_str()));
     }

@@ -1,6 +1,7 @@
 //! The exception stream. Each system's writers put their own codes into the fields of a Windows exception record.
 
 use minidump::{MinidumpBreakpadInfo, MinidumpException};
+use whycrash_isa::{Arch, Registers};
 use whycrash_model::{Crash, Fact, Fault, FaultCode, Observation, Os, Signal};
 
 use super::{StreamType, Streams, apple, context, windows};
@@ -26,7 +27,7 @@ pub(super) enum Event {
     Request(&'static str),
 }
 
-pub(super) const PROGRAM_ASKED: &str = "the program asked for a dump";
+pub(super) const PROGRAM_ASKED: &str = "The program asked for the dump.";
 
 impl Record {
     pub fn of(streams: &Streams) -> Option<Self> {
@@ -47,7 +48,7 @@ pub(super) fn read(streams: &Streams, facts: &mut Crash, threads: &mut Vec<Threa
         if streams.file.all_streams().any(|entry| entry.stream_type == StreamType::ExceptionStream as u32) {
             facts.note_gap("The minidump's exception record is damaged, so the fault is not known.", None);
         } else {
-            facts.observe(Observation::DumpRequested { reason: "the dump holds no exception".to_owned() }, "minidump");
+            facts.observe(Observation::DumpRequested { reason: "The dump holds no exception.".to_owned() }, "minidump");
         }
         let requester =
             streams.file.get_stream::<MinidumpBreakpadInfo>().ok().and_then(|info| info.requesting_thread_id);
@@ -60,9 +61,8 @@ pub(super) fn read(streams: &Streams, facts: &mut Crash, threads: &mut Vec<Threa
     let at_fault = exception.context(&streams.system, None).map(|context| context::registers(&context, streams));
     let has_fault_registers = at_fault.is_some();
     if let Some(mut registers) = at_fault {
-        registers
-            .general
-            .extend(thread.registers.general.clone().into_iter().filter(|(name, _)| name.ends_with("_base")));
+        let segment_bases = thread.registers.general.clone().into_iter().filter(|(name, _)| name.ends_with("_base"));
+        registers.general.extend(segment_bases);
         thread.registers = registers;
     }
     let event = match streams.os {
@@ -75,18 +75,24 @@ pub(super) fn read(streams: &Streams, facts: &mut Crash, threads: &mut Vec<Threa
         Event::Fault(fault, observation) => {
             facts.fault = *fault;
             facts.observations.extend(observation.map(|observation| Fact::stated(observation, SOURCE)));
-            if let Some(arch) = streams.arch.filter(|_| has_fault_registers) {
-                // Windows reports a breakpoint at its instruction, and sometimes a pc that is past it.
-                if streams.os == Some(Os::Windows)
-                    && thread.registers.get(arch.program_counter()) == record.address.checked_add(1)
-                {
-                    thread.registers.set(arch.program_counter(), record.address);
-                }
-                facts.fault.pc = thread.registers.get(arch.program_counter()).map(|pc| Fact::stated(pc, SOURCE));
-                facts.fault.registers = Some(Fact::stated(thread.registers.clone(), "minidump: exception context"));
-            }
+            place_fault(&record, has_fault_registers, thread, facts);
         }
     }
+}
+
+fn place_fault(record: &Record, has_fault_registers: bool, thread: &mut ThreadState, facts: &mut Crash) {
+    let Some(pc) = facts.arch.map(Arch::program_counter) else { return };
+    if !has_fault_registers {
+        // The thread's own registers are those of its handler.
+        thread.registers = Registers::default();
+        facts.note_gap("The minidump has lost the registers at the fault, so there is no stack.", None);
+    }
+    // Windows records the instruction's address too. After a breakpoint, the registers may be past it.
+    if facts.os == Some(Os::Windows) && thread.registers.get(pc).is_none_or(|pc| pc.wrapping_sub(record.address) == 1) {
+        thread.registers.set(pc, record.address);
+    }
+    facts.fault.pc = thread.registers.get(pc).map(|pc| Fact::stated(pc, SOURCE));
+    facts.fault.registers = has_fault_registers.then(|| Fact::stated(thread.registers.clone(), "minidump: exception context"));
 }
 
 /// Makes a thread the one that the report is about. It is added if the list of threads lacks it.

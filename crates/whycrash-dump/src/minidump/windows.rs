@@ -46,9 +46,9 @@ pub(super) fn event(record: &Record, streams: &Streams) -> Event {
         NONCONTINUABLE if has(StreamType::BreakpadInfoStream) && !has(StreamType::AssertionInfoStream) => {
             return Event::Request(PROGRAM_ASKED);
         }
-        APPLICATION_HANG => return Event::Request("Windows found that the program had stopped responding"),
+        APPLICATION_HANG => return Event::Request("Windows found that the program had stopped responding."),
         BREAKPOINT if record.address != 0 => {}
-        0 | BREAKPOINT | WAKE_DEBUGGER => return Event::Request("a debugger or another tool asked for a dump"),
+        0 | BREAKPOINT | WAKE_DEBUGGER => return Event::Request("A debugger or another tool asked for the dump."),
         _ => {}
     }
     let parameters: Vec<u64> = match (record.code, &record.parameters[..]) {

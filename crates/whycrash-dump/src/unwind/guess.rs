@@ -4,7 +4,7 @@ use whycrash_binary::Step;
 use whycrash_isa::Arch;
 use whycrash_model::Trust;
 
-use super::Cursor;
+use super::{Cursor, plausible};
 use super::walk::{has_signal_frames, step_by_tables};
 use crate::Process;
 use crate::machine::{Chain, Machine, SIGNAL_FRAME_SIZE};
@@ -32,12 +32,13 @@ impl<'a> Guess<'a> {
     }
 
     pub fn caller(&mut self) -> Option<(Cursor, Trust)> {
-        let chained = self.by_chain();
+        let chained = self.by_chain().filter(|_| plausible::may_chain(self.process, self.frame));
         if let Some(caller) = self.by_return_address(chained.as_ref()) {
             return Some((caller, Trust::ReturnAddress));
         }
         // Only x86's compilers leave functions out of a chain that others keep.
-        let is_settled = !self.frame.arch.is_x86() && (chained.is_some() || self.frame.fp() == Some(0));
+        let is_settled = !self.frame.arch.is_x86() && (chained.is_some() || self.frame.fp() == Some(0))
+            || chained.is_none() && plausible::ends_chain(self.process, self.frame);
         let searched = if self.may_search && !is_settled { self.search(chained.as_ref()) } else { None };
         let chained = || chained.map(|caller| self.at_signal_frame(&caller).unwrap_or(caller));
         searched.map(|caller| (caller, Trust::Scan)).or_else(|| Some((chained()?, Trust::FramePointer)))
@@ -81,7 +82,7 @@ impl<'a> Guess<'a> {
         if let Some(name) = frame.arch.frame_pointer() {
             caller.set(name, process.pointer(link));
         }
-        (self.is_return_address(caller.pc()) || self.is_trampoline(caller.pc())).then_some(caller)
+        (self.follows_call(caller.pc(), |_| true) || self.is_trampoline(caller.pc())).then_some(caller)
     }
 
     /// The first signal frame or return address up the stack.
@@ -106,7 +107,9 @@ impl<'a> Guess<'a> {
         let Some(trampoline) = callers().find_map(|caller| self.at_signal_frame(&caller)) else {
             return callers().find(|caller| match chained {
                 Some(chained) => self.owns_frame_pointer(caller, chained),
-                None => self.is_return_address(caller.pc()) && self.leads_somewhere(caller),
+                None => {
+                    plausible::is_aligned(process, caller)
+ && self.is_return_address(caller.pc()) && self.leads_somewhere(caller) }
             });
         };
         // A wrong guess inside a handler could step over its signal frame, which matters more than its own frames.
@@ -202,13 +205,21 @@ impl<'a> Guess<'a> {
 
     /// Whether `address` is in code that, if it is known, has a call just before it.
     pub fn is_return_address(&self, address: u64) -> bool {
+        self.follows_call(address, |process| !plausible::starts_function(process, address))
+    }
+
+    /// `is_plausible` is asked only if the code is not known.
+    fn follows_call(&self, address: u64, is_plausible: impl Fn(&Process) -> bool) -> bool {
         if !address.is_multiple_of(self.frame.arch.instruction_alignment())
             || !self.process.is_executable(address.wrapping_sub(1))
         {
             return false;
         }
         let code = self.process.code_before(address);
-        code.is_empty() || whycrash_isa::call_before(self.frame.arch, &code, address).is_some()
+        if code.is_empty() {
+            return plausible::follows_code(self.process, address) && is_plausible(self.process);
+        }
+        whycrash_isa::call_before(self.frame.arch, &code, address).is_some()
     }
 
     /// Whether `address` is in code that, if it is known, is that of a signal trampoline.

@@ -4,6 +4,7 @@ mod cursor;
 mod fold;
 mod guess;
 mod naming;
+mod plausible;
 mod walk;
 
 use whycrash_model::{Frame, Trust};

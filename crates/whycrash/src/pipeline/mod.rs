@@ -163,7 +163,9 @@ impl Explainer {
                 break;
             }
         }
-        self.servers.iter().flat_map(|servers| servers.notes()).for_each(|gap| crash.note_gap(gap.problem, gap.remedy));
+        for gap in self.servers.as_ref().map(|servers| servers.notes(crash)).unwrap_or_default() {
+            crash.note_gap(gap.problem, gap.remedy);
+        }
     }
 
     /// The report on an investigated crash.

@@ -4,6 +4,7 @@
 
 mod cache;
 mod download;
+mod public;
 mod server;
 mod settings;
 
@@ -15,7 +16,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use whycrash_binary::platform::is_requested_file;
 use whycrash_binary::{FileKind, FileRequest, Files, FoundFile};
-use whycrash_model::Gap;
+use whycrash_model::{Crash, Gap};
 
 use self::cache::Cache;
 use self::download::{Client, Failure};
@@ -33,7 +34,7 @@ pub struct Servers {
     stores: Vec<PathBuf>,
     servers: Vec<Server>,
     cache: Cache,
-    is_cache_read: bool,
+    is_offline: bool,
     client: Client,
     /// By place in the cache, so that a file is asked for once however many threads and dumps want it.
     fetched: Mutex<HashMap<PathBuf, Arc<OnceLock<Option<FoundFile>>>>>,
@@ -46,7 +47,7 @@ impl Servers {
         Self {
             local,
             stores: settings.folders,
-            is_cache_read: settings.offline || !settings.servers.is_empty(),
+            is_offline: settings.offline,
             servers: settings.servers.into_iter().filter(|_| !settings.offline).collect(),
             cache: Cache::new(settings.cache),
             client: Client::new(settings.timeout),
@@ -55,10 +56,13 @@ impl Servers {
         }
     }
 
-    /// What has gone wrong with the servers and the cache so far.
-    pub fn notes(&self) -> Vec<Gap> {
+    /// What has gone wrong with the servers and the cache so far, and which other server would name `crash`'s frames.
+    pub fn notes(&self, crash: &Crash) -> Vec<Gap> {
         let mut notes = self.notes.lock().unwrap_or_else(PoisonError::into_inner).clone();
         notes.extend(self.servers.iter().filter_map(Server::note));
+        if !self.is_offline {
+            notes.extend(public::suggest(crash, |url| self.servers.iter().any(|server| server.is_at(url))));
+        }
         notes
     }
 
@@ -69,7 +73,7 @@ impl Servers {
     }
 
     fn remote(&self, request: FileRequest) -> Option<FoundFile> {
-        let key = cache::key(request).filter(|_| self.is_cache_read)?;
+        let key = cache::key(request).filter(|_| self.is_offline || !self.servers.is_empty())?;
         let slot =
             Arc::clone(self.fetched.lock().unwrap_or_else(PoisonError::into_inner).entry(key.clone()).or_default());
         let find = || {

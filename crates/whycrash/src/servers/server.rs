@@ -66,6 +66,11 @@ impl Server {
         paths.iter().map(|path| format!("{}/{}{}", self.base, utf8_percent_encode(path, ESCAPED), self.query)).collect()
     }
 
+    /// Whether it is on the host of `url`.
+    pub fn is_at(&self, url: &str) -> bool {
+        url.split('/').nth(2).is_some_and(|host| host.eq_ignore_ascii_case(&self.name))
+    }
+
     pub fn is_alive(&self) -> bool {
         self.health().failures < MOST_FAILURES
     }

@@ -1,5 +1,7 @@
 //! Unwinding by `STACK CFI` and `STACK WIN` records.
 
+use std::ops::Range;
+
 use whycrash_isa::Arch;
 
 use super::Breakpad;
@@ -16,6 +18,11 @@ impl Unwinder for Breakpad {
         let has_frame_data = self.is_windows && frame.arch == Arch::X86;
         let by_frame_data = has_frame_data.then(|| self.frame_data(frame.offset)?.unwind(frame)).flatten();
         by_frame_data.or_else(|| apply(&self.rules(frame.offset)?, frame))
+    }
+
+    fn function_at(&self, offset: u64) -> Option<Range<u64>> {
+        let mut record = self.call_frames.up_to(&self.text, offset).next()?;
+        Some(record.key..record.key.checked_add(record.fields.hex()?)?).filter(|range| range.contains(&offset))
     }
 }
 

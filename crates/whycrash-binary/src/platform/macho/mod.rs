@@ -37,7 +37,11 @@ impl CompactUnwind {
 impl Unwinder for CompactUnwind {
     fn step(&self, frame: &UnwindFrame) -> Option<Step> {
         let offset = u32::try_from(frame.offset).ok()?;
-        let range = UnwindInfo::parse(&self.section).ok()?.lookup(offset).ok()??;
+        let table = UnwindInfo::parse(&self.section).ok()?;
+        // Where the last functions share an encoding, lld 14 ends the table after the first of them.
+        let is_text = self.file.section_offsets(".text").is_some_and(|text| text.contains(&frame.offset));
+        let listed = if is_text { offset.min(table.address_range().end.checked_sub(1)?) } else { offset };
+        let range = table.lookup(listed).ok()??;
         let whole = self.file.bytes_at(range.start_address.into());
         let (before, after) = whole.split_at_checked(offset.checked_sub(range.start_address)? as usize)?;
         let code = Code { whole, before, after };

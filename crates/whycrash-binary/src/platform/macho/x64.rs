@@ -13,12 +13,21 @@ const MOST_PUSHES: usize = 7;
 
 pub(super) fn unwind(encoding: u32, code: Code, frame: &UnwindFrame) -> Option<Step> {
     let top = frame.registers.get(RSP)?;
-    let (frame_address, saved) = match OpcodeX86_64::parse(encoding) {
+    let is_tail_call = matches!((code.before, code.after), ([.., 0x5b..=0x5f], [0xe9 | 0xeb | 0xff, ..]));
+    let encoding = OpcodeX86_64::parse(encoding);
+    // Compilers give no encoding to a leaf that leaves the stack alone, and assemblers none to anything.
+    if (is_tail_call || encoding == OpcodeX86_64::Null)
+        && frame.is_interrupted()
+        && frame.read_pointer(top).is_some_and(frame.is_return_address)
+    {
+        return leave(frame, top.wrapping_add(8), []);
+    }
+    let (frame_address, saved) = match encoding {
         OpcodeX86_64::FrameBased { stack_offset_in_bytes, saved_regs } => {
             match (code.before, code.after) {
                 _ if !frame.is_interrupted() => {}
                 // Before `push rbp` and after `pop rbp`; then between `push rbp` and `mov rbp, rsp`.
-                (_, [0x55, 0x48, 0x89, 0xe5, ..] | [0xc3, ..]) | ([.., 0x5d], [0xe9 | 0xeb | 0xff, ..]) => {
+                (_, [0x55, 0x48, 0x89, 0xe5, ..] | [0xc3, ..]) => {
                     return leave(frame, top.wrapping_add(8), []);
                 }
                 ([.., 0x55], [0x48, 0x89, 0xe5, ..]) => return leave(frame, top.wrapping_add(16), []),

@@ -1,0 +1,49 @@
+//! What can be ruled out about a guessed caller whose code is not at hand, as is usual in a minidump.
+
+use whycrash_binary::{Format, SymbolKind};
+use whycrash_isa::Arch;
+use whycrash_model::Os;
+
+use super::Cursor;
+use crate::Process;
+
+/// The least that the headers of a module take.
+const PE_HEADERS: u64 = 0x1000;
+const OTHER_HEADERS: u64 = 0x200;
+
+/// Whether the byte before `address` may be code, by the module's symbols if there are any.
+pub(super) fn follows_code(process: &Process, address: u64) -> bool {
+    let Some(module) = process.module_at(address.wrapping_sub(1)) else { return true };
+    let (file, offset) = (process.file(module), address - 1 - module.range.start);
+    offset >= if module.id.format == Format::Pe { PE_HEADERS } else { OTHER_HEADERS }
+        && (!file.has_debug_file()
+            || file.function_at(offset).is_some()
+            || file.symbol_at(offset).is_some_and(|symbol| symbol.kind == SymbolKind::Function))
+}
+
+/// Whether `address` is the start of a function, and so far more likely a pointer to it than a return address.
+pub(super) fn starts_function(process: &Process, address: u64) -> bool {
+    process.symbol_at(address).is_some_and(|(_, distance)| distance == 0)
+}
+
+/// On x64, Windows and macOS demand a stack that is aligned to 16 bytes at every call.
+pub(super) fn is_aligned(process: &Process, caller: &Cursor) -> bool {
+    let is_demanded = caller.arch == Arch::X86_64 && matches!(process.facts.os, Some(Os::Windows | Os::Macos));
+    !is_demanded || caller.sp().is_multiple_of(16)
+}
+
+/// On x64 Windows, a compiled function's frame pointer may point anywhere in its frame. Only generated code chains it.
+pub(super) fn may_chain(process: &Process, frame: &Cursor) -> bool {
+    (frame.arch, process.facts.os) != (Arch::X86_64, Some(Os::Windows)) || process.module_at(frame.pc()).is_none()
+}
+
+/// Whether `frame` has the last record of a chain, on a system whose threads all start with one.
+pub(super) fn ends_chain(process: &Process, frame: &Cursor) -> bool {
+    let word = |index: u64| process.pointer(frame.fp()?.checked_add(index * process.words.pointer_size as u64)?);
+    !frame.exact
+        && match process.facts.os {
+            Some(Os::Macos) => frame.fp() == Some(0) || word(0) == Some(0),
+            Some(Os::Windows) => frame.arch == Arch::X86 && word(0) == Some(0) && word(1) == Some(0),
+            _ => false,
+        }
+}

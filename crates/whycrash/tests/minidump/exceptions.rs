@@ -1,0 +1,163 @@
+//! What each system's writers record about a crash, and the cause that follows from it.
+
+use serde_json::Value;
+
+use crate::builder::{BASE, Builder, LINUX, MACOS, Processor, STACK, WINDOWS, cause, mentions, pack};
+
+const PC: u64 = BASE + 0x1000;
+/// `mov eax, [rax]`, and the same for `eax`.
+const LOAD: &[u8] = &[0x8b, 0x00];
+/// `vpxor xmm0, xmm0, xmm0`
+const AVX: &[u8] = &[0xc5, 0xf9, 0xef, 0xc0];
+const RAX: usize = 120;
+
+fn at(system: u32, processor: Processor, code: &[u8]) -> Builder {
+    let path = if system == WINDOWS { "C:\\shop.exe" } else { "/opt/shop" };
+    Builder::new(system, processor, PC).module(path).memory(PC, code).stack(&[0; 8])
+}
+
+fn windows(code: u32, parameters: &[u64]) -> Value {
+    at(WINDOWS, Processor::X64, LOAD).exception(code, 0, PC, parameters).explain()
+}
+
+fn is_requested(crash: &Value) -> bool {
+    crash["signal"].is_null() && mentions(crash, "on request") && crash["threads"][0]["frames"][0]["pc"] == "0x401000"
+}
+
+#[test]
+fn windows_codes_lead_to_their_causes() {
+    let cases: [(u32, &[u64], &str, &str); 9] = [
+        (0xc000_0374, &[], "heap-corruption", "0xC0000374"),
+        (0xc000_0409, &[2], "stack-smash", "0xC0000409"),
+        (0xc000_0409, &[7], "abort", "0xC0000409"),
+        (0xc000_0006, &[0, 0x9000_0000, 0xc000_020c], "mapped-file-error", "STATUS_CONNECTION_DISCONNECTED"),
+        (0xe043_4352, &[0xffff_ffff_8013_1509], "uncaught-exception", "System.InvalidOperationException"),
+        (0xe043_4352, &[0x8013_1500], "uncaught-exception", "0x80131500"),
+        (0x8013_1623, &[], "assertion", "FailFast"),
+        (0xe000_0008, &[4096], "out-of-memory", "4096 bytes"),
+        (0xe06d_7363, &[], "uncaught-exception", "0xE06D7363"),
+    ];
+    for (code, parameters, expected, detail) in cases {
+        let crash = windows(code, parameters);
+        assert!(cause(&crash) == expected && mentions(&crash, detail), "{code:#x}: {crash:#}");
+    }
+}
+
+#[test]
+fn a_requested_dump_says_so_and_shows_its_threads() {
+    assert!(is_requested(&at(WINDOWS, Processor::X64, LOAD).explain()));
+    assert!(is_requested(&windows(0x0517_a7ed, &[])));
+    assert!(is_requested(&at(WINDOWS, Processor::X64, LOAD).exception(0x8000_0003, 0, 0, &[]).explain()));
+    assert!(is_requested(&at(LINUX, Processor::X64, LOAD).exception(u32::MAX, 0, PC, &[]).explain()));
+    assert!(is_requested(&at(MACOS, Processor::X64, LOAD).exception(0x4350_7378, 0, PC, &[]).explain()));
+}
+
+#[test]
+fn a_breakpoint_is_no_request() {
+    let crash = at(WINDOWS, Processor::X64, &[0xcc, 0x90]).context_field(248, PC + 1).exception(0x8000_0003, 0, PC, &[0]);
+    let crash = crash.explain();
+    assert_eq!((cause(&crash), &crash["fault"]["instruction"]), ("deliberate-trap", &"int3".into()));
+}
+
+#[test]
+fn a_32_bit_address_loses_its_sign_extension() {
+    let crash = at(WINDOWS, Processor::X86, LOAD).exception(0xc000_0005, 0, PC, &[1, 0xffff_ffff_9000_0000]).explain();
+    assert_eq!(crash["fault"]["address"], "0x90000000");
+}
+
+#[test]
+fn a_jump_into_an_unloaded_module_names_it() {
+    let target = 0x5000_1234;
+    let mut dump = Builder::new(WINDOWS, Processor::X64, target).module("C:\\shop.exe").stack(&[PC + 5]);
+    let name = dump.string("plugin.dll");
+    let list = pack(&[(12, 4), (24, 4), (1, 4), (0x5000_0000, 8), (0x8000, 12), (name, 4)]);
+    let crash = dump.stream(14, &list).exception(0xc000_0005, 0, target, &[8, target]).explain();
+    assert_eq!(cause(&crash), "bad-jump");
+    assert!(mentions(&crash["diagnosis"], "plugin.dll"), "{crash:#}");
+    assert_eq!(crash["threads"][0]["frames"][1]["module"], "shop.exe");
+}
+
+#[test]
+fn memory_information_tells_a_protected_page_from_a_missing_one() {
+    let address = 0x9000_0000;
+    let with_region = |state: u64, protection: u64| {
+        let region = [(address, 8), (address, 8), (4, 8), (0x1000, 8), (state, 4), (protection, 4), (0x2_0000, 8)];
+        let code = [(BASE, 8), (BASE, 8), (0x20, 8), (0x1_0000, 8), (0x1000, 4), (0x20, 4), (0x100_0000, 8)];
+        let list = [pack(&[(16, 4), (48, 4), (2, 8)]), pack(&code), pack(&region)].concat();
+        let dump = at(WINDOWS, Processor::X64, &[0x89, 0x08]).context_field(RAX, address).stream(16, &list);
+        dump.exception(0xc000_0005, 0, PC, &[1, address]).explain()
+    };
+    assert_eq!(cause(&with_region(0x1000, 2)), "protection-violation");
+    assert_eq!(cause(&with_region(0x1_0000, 1)), "invalid-address");
+}
+
+#[test]
+fn a_type_is_read_from_a_32_bit_throw() {
+    let (info, array, catchable, descriptor) = (0x50_0000, 0x50_0010, 0x50_0020, 0x50_0040);
+    let records = pack(&[(0, 12), (array, 4), (1, 4), (catchable, 12), (0, 4), (descriptor, 28), (0, 8)]);
+    let dump = || at(WINDOWS, Processor::X86, LOAD).memory(info, &[&records, b".?AV?$Box@H@shop@@\0".as_slice()].concat());
+    let crash = dump().exception(0xe06d_7363, 1, PC, &[0x1993_0520, 0, info]).explain();
+    assert!(mentions(&crash["diagnosis"], "shop::Box<int>"), "{crash:#}");
+
+    // `terminate` ends in a fast-fail, with the exception's record further up the stack.
+    let record = pack(&[(0xe06d_7363, 4), (1, 12), (3, 4), (0x1993_0520, 4), (0, 4), (info, 8)]);
+    let crash = dump().memory(STACK + 32, &record).exception(0xc000_0409, 1, PC, &[7]).explain();
+    assert!(mentions(&crash["diagnosis"], "shop::Box<int>"), "{crash:#}");
+    assert_eq!(crash["diagnosis"]["certainty"], "likely");
+}
+
+#[test]
+fn cpuinfo_goes_before_the_family_and_model() {
+    let dump = || at(LINUX, Processor::X64, AVX).exception(4, 2, PC, &[]);
+    let by_model = dump().explain();
+    assert_eq!(by_model["diagnosis"]["missing_features"][0], "avx");
+    assert!(mentions(&by_model, "Nehalem") && mentions(&by_model, "family and model"), "{by_model:#}");
+
+    let listed = "processor\t: 0\nvendor_id\t: GenuineIntel\nmodel name\t: Test CPU\n\
+        flags\t\t: fpu cx8 cmov mmx fxsr sse sse2 lm pni ssse3 lahf_lm\nbugs\t\t:\n";
+    let by_list = dump().stream(0x4767_0003, listed.as_bytes()).explain();
+    assert!(mentions(&by_list, "/proc/cpuinfo") && !mentions(&by_list, "Nehalem"), "{by_list:#}");
+}
+
+#[test]
+fn an_empty_floating_point_area_unmasks_nothing() {
+    let crash = at(WINDOWS, Processor::X64, &[0xf2, 0x0f, 0x5e, 0xc1]).exception(0xc000_008e, 0, PC, &[]).explain();
+    assert!(cause(&crash) == "fp-trap" && !mentions(&crash["diagnosis"]["evidence"], "MXCSR"), "{crash:#}");
+}
+
+#[test]
+fn a_missing_signal_code_does_not_mean_that_the_signal_was_sent() {
+    let linux = |code, address| at(LINUX, Processor::X64, LOAD).exception(11, code, address, &[]).explain();
+    assert_eq!(cause(&linux(0, 0)), "null-dereference");
+    assert_eq!(cause(&linux(1, 0)), "null-dereference");
+    let status = b"Name:\tshop\nTgid:\t70\nPid:\t70\n";
+    let sent = at(LINUX, Processor::X64, LOAD).stream(0x4767_0004, status).exception(11, -6i32 as u32, 4321, &[]).explain();
+    assert!(cause(&sent) == "killed" && mentions(&sent, "4321"), "{sent:#}");
+}
+
+#[test]
+fn mach_exceptions_become_their_signals() {
+    let cases: [(u32, u32, &[u64], &str, &str); 5] = [
+        (1, 1, &[], "SIGSEGV", "null-dereference"),
+        (3, 1, &[], "SIGFPE", "integer-divide"),
+        (0, 0, &[10, 0x0600_0000, 0], "SIGABRT", "abort"),
+        (5, 0xdead_c0de, &[], "SIGABRT", "uncaught-exception"),
+        (11, 3 << 29, &[], "SIGKILL", "out-of-memory"),
+    ];
+    for (code, flags, parameters, signal, expected) in cases {
+        let instruction = if code == 3 { &[0xf7, 0xf1] } else { LOAD };
+        let crash = at(MACOS, Processor::X64, instruction).exception(code, flags, 0, parameters).explain();
+        assert_eq!((crash["signal"].as_str().unwrap(), cause(&crash)), (signal, expected));
+    }
+}
+
+#[test]
+fn only_known_annotations_reach_the_report() {
+    let mut dump = at(LINUX, Processor::X64, LOAD);
+    let mut text = |text: &str| (dump.append(&[&pack(&[(text.len() as u64, 4)]), text.as_bytes(), &[0]].concat()) >> 32, 4);
+    let pairs = [(2, 4), text("abort_message"), text("Scudo ERROR: corrupted chunk header"), text("url"), text("private.test")];
+    let dictionary = dump.append(&pack(&pairs));
+    let info = pack(&[(1, 4), (0, 32), (dictionary, 8), (0, 24)]);
+    let crash = dump.stream(0x4350_0001, &info).exception(6, -6i32 as u32, 0, &[]).explain();
+    assert!(cause(&crash) == "heap-corruption" && !mentions(&crash, "private.test"), "{crash:#}");
+}
