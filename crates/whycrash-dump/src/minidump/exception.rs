@@ -92,7 +92,8 @@ fn place_fault(record: &Record, has_fault_registers: bool, thread: &mut ThreadSt
         thread.registers.set(pc, record.address);
     }
     facts.fault.pc = thread.registers.get(pc).map(|pc| Fact::stated(pc, SOURCE));
-    facts.fault.registers = has_fault_registers.then(|| Fact::stated(thread.registers.clone(), "minidump: exception context"));
+    facts.fault.registers =
+        has_fault_registers.then(|| Fact::stated(thread.registers.clone(), "minidump: exception context"));
 }
 
 /// Makes a thread the one that the report is about. It is added if the list of threads lacks it.

@@ -4,8 +4,8 @@ use whycrash_binary::Step;
 use whycrash_isa::Arch;
 use whycrash_model::Trust;
 
-use super::{Cursor, plausible};
 use super::walk::{has_signal_frames, step_by_tables};
+use super::{Cursor, plausible};
 use crate::Process;
 use crate::machine::{Chain, Machine, SIGNAL_FRAME_SIZE};
 
@@ -109,7 +109,9 @@ impl<'a> Guess<'a> {
                 Some(chained) => self.owns_frame_pointer(caller, chained),
                 None => {
                     plausible::is_aligned(process, caller)
- && self.is_return_address(caller.pc()) && self.leads_somewhere(caller) }
+                        && self.is_return_address(caller.pc())
+                        && self.leads_somewhere(caller)
+                }
             });
         };
         // A wrong guess inside a handler could step over its signal frame, which matters more than its own frames.

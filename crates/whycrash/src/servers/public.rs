@@ -41,7 +41,8 @@ pub(super) fn suggest(crash: &Crash, is_asked: impl Fn(&str) -> bool) -> Option<
     let unnamed = crash.frames().iter().take(INNERMOST_FRAMES).filter(|frame| frame.function.is_none());
     // Only a dump gives the ids by which servers are asked.
     let modules = unnamed.filter(|_| crash.holds_private_data).filter_map(|frame| crash.module_at(frame.pc?.0));
-    let mut served = modules.filter(|module| module.build_id.is_some()).map(|module| (module, server_of(module, crash.os)));
+    let mut served =
+        modules.filter(|module| module.build_id.is_some()).map(|module| (module, server_of(module, crash.os)));
     let (module, url) = served.find_map(|(module, url)| Some((module, url.filter(|url| !is_asked(url))?)))?;
     Some(Gap {
         problem: format!("A public server may have the symbols of {}.", module.name()),

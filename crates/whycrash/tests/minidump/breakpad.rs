@@ -60,7 +60,8 @@ fn a_file_saved_on_windows_gives_the_same_frames() {
 
 #[test]
 fn reads_the_first_version_of_inline_records() {
-    let records = "FILE 0 a.cc\nINLINE_ORIGIN 4 0 inner(int)\nFUNC 1000 40 0 outer\nINLINE 0 12 4 1010 20\n1010 20 3 0\n";
+    let records =
+        "FILE 0 a.cc\nINLINE_ORIGIN 4 0 inner(int)\nFUNC 1000 40 0 outer\nINLINE 0 12 4 1010 20\n1010 20 3 0\n";
     assert_eq!(frames_with(linux_crash(0x101a), &symbols("Linux", records))[..2], ["inner a.cc:3", "outer"]);
 }
 

@@ -116,7 +116,16 @@ impl Builder {
 
     pub fn module_with(mut self, path: &str, base: u64, (time, size): (u64, u64), codeview: &[u8]) -> Self {
         let (name, codeview) = (self.string(path), self.append(codeview));
-        self.modules.extend(pack(&[(base, 8), (size, 4), (0, 4), (time, 4), (name, 4), (0, 52), (codeview, 8), (0, 24)]));
+        self.modules.extend(pack(&[
+            (base, 8),
+            (size, 4),
+            (0, 4),
+            (time, 4),
+            (name, 4),
+            (0, 52),
+            (codeview, 8),
+            (0, 24),
+        ]));
         self
     }
 

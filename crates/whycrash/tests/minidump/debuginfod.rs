@@ -20,7 +20,12 @@ impl Debuginfod {
     fn start(folder: &Path) -> Self {
         let port_file = folder.join("port");
         let mut command = Command::new("/usr/bin/debuginfod");
-        command.env_clear().env("PORT_FILE", &port_file).env("HOME", folder).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .env_clear()
+            .env("PORT_FILE", &port_file)
+            .env("HOME", folder)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         command.env("LD_PRELOAD", compile("cc", &test_file("minidump/programs/loopback.c"), &["-shared", "-fPIC"]));
         let process = command.args(["-F", "-d", ":memory:", "-I", "/part"]).arg(folder).spawn().unwrap();
         let mut server = Self { process, url: String::new() };

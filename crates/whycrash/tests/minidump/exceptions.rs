@@ -54,7 +54,8 @@ fn a_requested_dump_says_so_and_shows_its_threads() {
 
 #[test]
 fn a_breakpoint_is_no_request() {
-    let crash = at(WINDOWS, Processor::X64, &[0xcc, 0x90]).context_field(248, PC + 1).exception(0x8000_0003, 0, PC, &[0]);
+    let crash =
+        at(WINDOWS, Processor::X64, &[0xcc, 0x90]).context_field(248, PC + 1).exception(0x8000_0003, 0, PC, &[0]);
     let crash = crash.explain();
     assert_eq!((cause(&crash), &crash["fault"]["instruction"]), ("deliberate-trap", &"int3".into()));
 }
@@ -95,7 +96,8 @@ fn memory_information_tells_a_protected_page_from_a_missing_one() {
 fn a_type_is_read_from_a_32_bit_throw() {
     let (info, array, catchable, descriptor) = (0x50_0000, 0x50_0010, 0x50_0020, 0x50_0040);
     let records = pack(&[(0, 12), (array, 4), (1, 4), (catchable, 12), (0, 4), (descriptor, 28), (0, 8)]);
-    let dump = || at(WINDOWS, Processor::X86, LOAD).memory(info, &[&records, b".?AV?$Box@H@shop@@\0".as_slice()].concat());
+    let dump =
+        || at(WINDOWS, Processor::X86, LOAD).memory(info, &[&records, b".?AV?$Box@H@shop@@\0".as_slice()].concat());
     let crash = dump().exception(0xe06d_7363, 1, PC, &[0x1993_0520, 0, info]).explain();
     assert!(mentions(&crash["diagnosis"], "shop::Box<int>"), "{crash:#}");
 
@@ -131,7 +133,8 @@ fn a_missing_signal_code_does_not_mean_that_the_signal_was_sent() {
     assert_eq!(cause(&linux(0, 0)), "null-dereference");
     assert_eq!(cause(&linux(1, 0)), "null-dereference");
     let status = b"Name:\tshop\nTgid:\t70\nPid:\t70\n";
-    let sent = at(LINUX, Processor::X64, LOAD).stream(0x4767_0004, status).exception(11, -6i32 as u32, 4321, &[]).explain();
+    let sent =
+        at(LINUX, Processor::X64, LOAD).stream(0x4767_0004, status).exception(11, -6i32 as u32, 4321, &[]).explain();
     assert!(cause(&sent) == "killed" && mentions(&sent, "4321"), "{sent:#}");
 }
 
@@ -154,8 +157,10 @@ fn mach_exceptions_become_their_signals() {
 #[test]
 fn only_known_annotations_reach_the_report() {
     let mut dump = at(LINUX, Processor::X64, LOAD);
-    let mut text = |text: &str| (dump.append(&[&pack(&[(text.len() as u64, 4)]), text.as_bytes(), &[0]].concat()) >> 32, 4);
-    let pairs = [(2, 4), text("abort_message"), text("Scudo ERROR: corrupted chunk header"), text("url"), text("private.test")];
+    let mut text =
+        |text: &str| (dump.append(&[&pack(&[(text.len() as u64, 4)]), text.as_bytes(), &[0]].concat()) >> 32, 4);
+    let pairs =
+        [(2, 4), text("abort_message"), text("Scudo ERROR: corrupted chunk header"), text("url"), text("private.test")];
     let dictionary = dump.append(&pack(&pairs));
     let info = pack(&[(1, 4), (0, 32), (dictionary, 8), (0, 24)]);
     let crash = dump.stream(0x4350_0001, &info).exception(6, -6i32 as u32, 0, &[]).explain();

@@ -42,12 +42,17 @@ impl User {
 /// The keys of the fixture's executable and PDB, from the executable's own headers.
 fn store_keys() -> [String; 2] {
     let file = fixture("crasher.exe");
-    let number = |at: usize, size: usize| file[at..at + size].iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
+    let number =
+        |at: usize, size: usize| file[at..at + size].iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
     let (header, guid) = (number(0x3c, 4), file.windows(4).position(|bytes| bytes == b"RSDS").unwrap() + 4);
     let fields = format!("{:08X}{:04X}{:04X}", number(guid, 4), number(guid + 4, 2), number(guid + 6, 2));
     [
         format!("/crasher.exe/{:08X}{:x}/crasher.exe", number(header + 8, 4), number(header + 80, 4)),
-        format!("/crasher.pdb/{fields}{}{:X}/crasher.pdb", hex::encode_upper(&file[guid + 8..][..8]), number(guid + 16, 4)),
+        format!(
+            "/crasher.pdb/{fields}{}{:X}/crasher.pdb",
+            hex::encode_upper(&file[guid + 8..][..8]),
+            number(guid + 16, 4)
+        ),
     ]
 }
 
@@ -71,7 +76,9 @@ fn fetches_what_the_stack_needs_and_then_works_offline() {
     let crash = user.explain_null(&["--symbol-server", &format!("{}/symbols/", server.url)], &[]);
     assert!(is_named(&crash) && !mentions(&crash, "The symbol server"), "{crash:#}");
     let requests = server.requests();
-    assert!(store_keys().iter().all(|key| requests.iter().filter(|path| **path == format!("/symbols{key}")).count() == 1));
+    assert!(
+        store_keys().iter().all(|key| requests.iter().filter(|path| **path == format!("/symbols{key}")).count() == 1)
+    );
     assert!(!requests.iter().any(|path| path.contains("dbghelp")), "{requests:?}");
     assert_eq!(user.files().len(), 2);
 
@@ -124,7 +131,11 @@ fn a_breakpad_server_may_compress_its_files() {
     let server = Server::new(|path| {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(symbols("Linux", RECORDS).as_bytes()).unwrap();
-        if path == format!("/shop/{DEBUG_ID}/shop.sym") { Reply::File(encoder.finish().unwrap()) } else { Reply::Status(404) }
+        if path == format!("/shop/{DEBUG_ID}/shop.sym") {
+            Reply::File(encoder.finish().unwrap())
+        } else {
+            Reply::Status(404)
+        }
     });
     let user = User::new();
     let crash = user.explain(&linux_crash(0x101a).write(user.0.path()), &["--symbol-server", &server.url], &[]);
@@ -181,7 +192,9 @@ fn a_damaged_or_unwritable_cache_does_no_harm() {
     assert!(is_named(&user.explain_null(&["--symbol-server", &server.url], &[])));
 
     let blocked = user.files()[0].join("cache");
-    assert!(is_named(&user.explain_null(&["--symbol-server", &server.url], &[("XDG_CACHE_HOME", blocked.to_str().unwrap())])));
+    assert!(is_named(
+        &user.explain_null(&["--symbol-server", &server.url], &[("XDG_CACHE_HOME", blocked.to_str().unwrap())])
+    ));
 }
 
 #[test]

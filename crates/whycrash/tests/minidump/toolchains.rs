@@ -19,9 +19,14 @@ pub fn build_frames(target: &str, flags: &[&str]) -> PathBuf {
             command.current_dir(folder).arg(format!("--target={target}")).args(["-g", "-fno-stack-protector"]);
             command
         };
-        let own: &[&str] = if is_windows { &["-gcodeview", "-mno-stack-arg-probe"] } else { &["-mno-red-zone", "-fno-stack-check"] };
+        let own: &[&str] =
+            if is_windows { &["-gcodeview", "-mno-stack-arg-probe"] } else { &["-mno-red-zone", "-fno-stack-check"] };
         run_tool(clang().args(flags).args(own).args(["-funwind-tables", "-c", "-o", "frames.o"]).arg(&source));
-        let link: &[&str] = if is_windows { &["-shared", "-Wl,/noentry,/export:start"] } else { &["-Wl,-e,_start,-platform_version,macos,11.0,11.0"] };
+        let link: &[&str] = if is_windows {
+            &["-shared", "-Wl,/noentry,/export:start"]
+        } else {
+            &["-Wl,-e,_start,-platform_version,macos,11.0,11.0"]
+        };
         run_tool(clang().args(["-fuse-ld=lld", "-nostdlib", "frames.o", "-o", name]).args(link));
         if !is_windows {
             run_tool(Command::new("dsymutil").arg(folder.join(name)));

@@ -56,7 +56,14 @@ fn unwind_out(module: &ModuleFile, arch: Arch, state: &State) -> Option<FrameReg
         let Some(offset) = registers.pc.checked_sub(BASE + depth.min(1)).filter(|&offset| offset < 1 << 20) else {
             return Some(registers);
         };
-        let frame = UnwindFrame { arch, base: BASE, offset, registers: &registers, memory: &memory, is_return_address: &|_| true };
+        let frame = UnwindFrame {
+            arch,
+            base: BASE,
+            offset,
+            registers: &registers,
+            memory: &memory,
+            is_return_address: &|_| true,
+        };
         let Step::Caller(caller) = module.step(&frame)? else { return None };
         registers = caller.registers;
     }
@@ -82,7 +89,10 @@ fn check(target: &str, flags: &[&str], arch: Arch, preserved: &[u16]) {
         expected.set(stack_pointer, expected.get(stack_pointer).unwrap() + 8);
     }
     let essence = |registers: &FrameRegisters| {
-        (registers.pc, preserved.iter().chain([&stack_pointer]).map(|&number| registers.get(number)).collect::<Vec<_>>())
+        (
+            registers.pc,
+            preserved.iter().chain([&stack_pointer]).map(|&number| registers.get(number)).collect::<Vec<_>>(),
+        )
     };
     let is_wrong = |state: &&State| unwind_out(&module, arch, state).as_ref().map(essence) != Some(essence(&expected));
     let wrong: Vec<u64> = states.iter().filter(is_wrong).map(|state| state.registers.pc - BASE).collect();

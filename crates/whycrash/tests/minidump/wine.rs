@@ -64,7 +64,8 @@ fn heavy_the_script_makes_fixtures_that_pass() {
 
 #[test]
 fn the_pdb_gives_lines_and_inlined_calls() {
-    let line_of = |text: &str| include_str!("fixtures/crasher.cpp").lines().position(|line| line.contains(text)).unwrap() + 1;
+    let line_of =
+        |text: &str| include_str!("fixtures/crasher.cpp").lines().position(|line| line.contains(text)).unwrap() + 1;
     let crash = explain_with("null", BOTH);
     let found = frames(&crash);
     assert_eq!(found[0], format!("shop::Order::set_quantity crasher.cpp:{}", line_of("quantity = wanted")));
@@ -98,7 +99,8 @@ fn with_pdb_record(change: impl Fn(&mut Vec<u8>), stack: &[u64]) -> Builder {
     let header = usize::from(file[0x3c]);
     let field = |at: usize| u32::from_le_bytes(*file[header + at..].first_chunk().unwrap()).into();
     let pc = BASE + offset_in_real_dump(0);
-    let dump = Builder::new(WINDOWS, Processor::X64, pc).module_with("crasher.exe", BASE, (field(8), field(80)), &record);
+    let dump =
+        Builder::new(WINDOWS, Processor::X64, pc).module_with("crasher.exe", BASE, (field(8), field(80)), &record);
     dump.stack(stack).exception(0xc000_008e, 0, pc, &[])
 }
 
@@ -109,14 +111,16 @@ fn offset_in_real_dump(frame: usize) -> u64 {
 
 #[test]
 fn the_pdb_alone_names_frames_if_its_age_is_right() {
-    let function = |dump: Builder| dump.explain_with(&[("crasher.pdb", &fixture("crasher.pdb"))])["fault"]["function"].take();
+    let function =
+        |dump: Builder| dump.explain_with(&[("crasher.pdb", &fixture("crasher.pdb"))])["fault"]["function"].take();
     assert_eq!(function(with_pdb_record(|_| {}, &[0])), "shop::average");
     assert_eq!(function(with_pdb_record(|record| record[20] += 1, &[0])), Value::Null);
 }
 
 #[test]
 fn a_full_memory_dump_needs_no_executable() {
-    let file = ObjectFile::parse(&FoundFile { path: "crasher.exe".into(), bytes: Bytes::new(fixture("crasher.exe")) }).remove(0);
+    let file = ObjectFile::parse(&FoundFile { path: "crasher.exe".into(), bytes: Bytes::new(fixture("crasher.exe")) })
+        .remove(0);
     let mut image = file.bytes()[..0x400].to_vec();
     for segment in file.segments() {
         image.resize(segment.offsets.start as usize, 0);
