@@ -29,7 +29,7 @@ pub use diagnosis::{Alternative, Cause, Certainty, Diagnosis, Evidence, KnownIss
 pub use fact::Fact;
 pub use fault::{Fault, FaultCode};
 pub use memory::{ListedInstruction, Mapping, MappingKind, Memory, Permissions};
-pub use merge::merge;
+pub use merge::{Merger, merge};
 pub use module::{Module, file_name};
 pub use observation::{CheckerFinding, Guard, HeapObject, Observation};
 pub use question::{Inspector, Question};

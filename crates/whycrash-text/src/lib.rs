@@ -1,4 +1,20 @@
 //! Reads crash facts from logs, debugger transcripts and runtime reports.
+//!
+//! The text is streamed. `input` finds the lines worth a look, `line` undoes what logs and Markdown did to them, and
+//! `session` hands each to the format whose cue it holds, or else to the shared parsers of frames, registers, hex
+//! dumps and disassembly. They all write into a `draft`, which becomes a [`Crash`]. Nothing here names a cause.
+//!
+//! People cut reports anywhere and put anything in front of a line. So no format waits for its first line, and cues
+//! are found anywhere in a line.
+
+mod cue;
+mod draft;
+mod formats;
+mod frames;
+mod input;
+mod line;
+mod parse;
+mod session;
 
 use std::io::{self, Read};
 
@@ -7,7 +23,8 @@ use whycrash_model::Crash;
 /// Reads the pieces of evidence in a text, in order. `name` is how sources cite it.
 ///
 /// Pass the pieces of all inputs to [`whycrash_model::merge`]: some only describe the machine or the runtime.
-pub fn read(mut input: impl Read, name: &str) -> io::Result<Vec<Crash>> {
-    io::copy(&mut input, &mut io::sink())?;
-    Ok(vec![Crash { inputs: vec![name.to_owned()], ..Crash::default() }])
+pub fn read(input: impl Read, name: &str) -> io::Result<Vec<Crash>> {
+    let mut session = session::Session::new(name);
+    input::feed(input, &mut session)?;
+    Ok(session.finish())
 }

@@ -125,10 +125,13 @@ impl Sweep {
         let mut reached: Vec<u64> =
             believed.flat_map_iter(transfers).filter(|target| doubtful.contains_key(target)).collect();
         let relocated = image.pointers.iter().filter(|_| !image.position_dependent);
-        reached
-            .extend(relocated.filter_map(|pointer| {
-                if let Target::Address(address) = pointer.target { Some(address) } else { None }
-            }));
+        reached.extend(
+            relocated.filter_map(
+                |pointer| {
+                    if let Target::Address(address) = pointer.target { Some(address) } else { None }
+                },
+            ),
+        );
         while let Some(address) = reached.pop() {
             reached.extend(doubtful.remove(&address).into_iter().flat_map(transfers));
         }

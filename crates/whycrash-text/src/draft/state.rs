@@ -1,0 +1,166 @@
+//! Settles the processor's state: the pc, the architecture, the registers and the instruction.
+
+use whycrash_isa::Instruction;
+use whycrash_model::{Access, Address, Arch, Fact, FaultCode, ListedInstruction, Os, Registers, Signal};
+
+use super::Draft;
+use crate::frames::names;
+use crate::parse::disassembly::Row;
+use crate::parse::platform;
+
+/// Address-space randomisation leaves these bits of an address alone.
+const PAGE_OFFSET_MASK: u64 = 0xfff;
+
+/// Makes the fault and its site agree on the pc, from whatever shows it.
+pub(super) fn settle_pc(draft: &mut Draft, first_line: u64) {
+    let marked = draft.listing.iter().find(|row| row.marked);
+    let shown = [
+        draft.registers.pc().map(|pc| (pc, draft.registers.line)),
+        draft.site.pc.map(|pc| (pc.0, first_line)),
+        marked.map(|row| (row.address, row.line)),
+    ];
+    let shown = shown.into_iter().flatten().next().map(|(pc, line)| Fact::stated(pc, draft.stream.source(line)));
+    draft.crash.fault.pc = draft.crash.fault.pc.take().or(shown);
+    let Some(pc) = draft.crash.pc() else { return };
+    draft.site.pc = Some(Address(pc));
+    let label = draft.listing.iter().find(|row| row.address == pc).map_or("", |row| &row.label);
+    let (function, offset) = label.rsplit_once('+').unwrap_or((label, "0"));
+    if draft.site.function.is_none() && draft.stacks.is_empty() {
+        draft.site.function = names::function(function);
+        draft.site.function_offset = offset.parse().ok().map(Address).filter(|_| draft.site.function.is_some());
+    }
+}
+
+pub(super) fn settle_arch(draft: &mut Draft) {
+    let of_listing = || {
+        let rows = draft.listing.iter().filter(|row| row.marked).chain(&draft.listing);
+        rows.take(8).find_map(|row| Instruction::parse(None, &row.text)).map(|parsed| parsed.0)
+    };
+    let of_addresses = || {
+        let is_linux = draft.crash.os.is_none_or(|os| matches!(os, Os::Linux | Os::Android));
+        let pcs = draft.crash.frames().iter().filter_map(|frame| frame.pc.map(|pc| pc.0));
+        pcs.take(16).filter(|_| is_linux).find_map(platform::arch_of_address)
+    };
+    let mentioned = Some(&draft.stream.mentioned_archs).filter(|archs| archs.len() == 1).map(|archs| archs[0]);
+    let of_registers = draft.registers.arch().filter(|_| draft.named_arch != Some(Arch::Riscv64));
+    let arch = draft.crash.arch.or(of_registers).or(draft.named_arch).or_else(of_listing).or_else(of_addresses);
+    let is_wide = draft.crash.pc().is_some_and(|pc| pc > u32::MAX.into());
+    draft.crash.arch = match arch.or(mentioned.filter(|_| draft.crash.pc().is_some())) {
+        // An instruction with only 32-bit operands does not show the mode.
+        Some(Arch::X86) if is_wide => Some(Arch::X86_64),
+        arch => arch,
+    };
+}
+
+pub(super) fn settle_registers(draft: &mut Draft) {
+    if let Some((arch, pointer)) = draft.crash.arch.zip(draft.stack_pointer.take()) {
+        let registers = draft.crash.fault.registers.get_or_insert_with(|| pointer.with(Registers::default()));
+        registers.value.set(arch.stack_pointer(), pointer.value);
+    }
+    // A dump of another run, or another thread, must not explain this fault.
+    if draft.registers.is_empty() || draft.registers.pc().is_some_and(|pc| Some(pc) != draft.crash.pc()) {
+        return;
+    }
+    let source = draft.stream.source(draft.registers.line);
+    let registers = draft.crash.arch.map(|arch| draft.registers.canonical(arch));
+    if let Some(mut registers) = registers.filter(|registers| !registers.is_empty()) {
+        let known = draft.crash.fault.registers.take();
+        let inferred = known.as_ref().is_some_and(|known| known.inferred && registers.get("mxcsr").is_none());
+        for (name, value) in known.map(|known| known.value.general).unwrap_or_default() {
+            registers.general.entry(name).or_insert(value);
+        }
+        draft.crash.fault.registers = Some(Fact { value: registers, source: source.clone(), inferred });
+    }
+    if draft.code().is_some_and(FaultCode::is_software) {
+        return;
+    }
+    let Some(trap) = x86_trap(draft).or_else(|| power_trap(draft)).or_else(|| arm_trap(draft)) else { return };
+    let fault = &mut draft.crash.fault;
+    let signal = fault.signal.get_or_insert_with(|| Fact::inferred(trap.signal, &source)).value;
+    // These registers keep their values until the next trap of their kind.
+    if signal == trap.signal || (signal, trap.signal) == (Signal::Bus, Signal::Segv) {
+        fault.code = fault.code.take().or(trap.code.map(|code| Fact::stated(code, &source)));
+        fault.access = fault.access.take().or(trap.access.map(|access| Fact::stated(access, &source)));
+        fault.address = fault.address.take().or(trap.address.map(|address| Fact::stated(address, &source)));
+        if trap.code == Some(FaultCode::GeneralProtection) {
+            fault.address = None;
+        }
+    }
+}
+
+/// What the processor recorded about its last exception.
+struct Trap {
+    signal: Signal,
+    code: Option<FaultCode>,
+    access: Option<Access>,
+    address: Option<u64>,
+}
+
+impl Trap {
+    fn plain(signal: Signal, code: FaultCode) -> Option<Self> {
+        Some(Self { signal, code: Some(code), access: None, address: None })
+    }
+
+    fn of_memory(access: Option<Access>, address: Option<u64>) -> Option<Self> {
+        Some(Self { signal: Signal::Segv, code: None, access, address })
+    }
+}
+
+fn x86_trap(draft: &Draft) -> Option<Trap> {
+    match draft.registers.get("trapno")? {
+        3 => Trap::plain(Signal::Trap, FaultCode::Breakpoint),
+        6 => Trap::plain(Signal::Ill, FaultCode::InvalidOpcode),
+        12 | 13 => Trap::plain(Signal::Segv, FaultCode::GeneralProtection),
+        14 => Trap::of_memory(draft.registers.get("err").map(platform::x86_access), draft.registers.get("cr2")),
+        16 | 19 => Trap::plain(Signal::Fpe, FaultCode::Float(None)),
+        _ => None,
+    }
+}
+
+fn power_trap(draft: &Draft) -> Option<Trap> {
+    const DATA_STORAGE: u64 = 0x300;
+    const DATA_SEGMENT: u64 = 0x380;
+    const IS_STORE: u64 = 0x0200_0000;
+    let vector =
+        Some(draft.registers.get("trap")? & !0xf).filter(|vector| [DATA_STORAGE, DATA_SEGMENT].contains(vector))?;
+    let status = draft.registers.get("dsisr").filter(|_| vector == DATA_STORAGE);
+    let access = status.map(|status| if status & IS_STORE == 0 { Access::Read } else { Access::Write });
+    Trap::of_memory(access, draft.registers.get("dar"))
+}
+
+fn arm_trap(draft: &Draft) -> Option<Trap> {
+    Trap::of_memory(Some(platform::arm_access(draft.registers.get("esr")?)?), draft.registers.get("far"))
+}
+
+/// Stores the hex dumps, and finds the faulting instruction in the listing.
+pub(super) fn settle_code(draft: &mut Draft) {
+    let big_endian = draft.crash.arch.is_some_and(Arch::is_big_endian);
+    for row in &draft.memory {
+        draft.crash.memory.insert(row.address, &row.bytes(big_endian), draft.stream.source(row.line));
+    }
+    let Some(row) = faulting_row(draft) else { return };
+    // Other architectures' listings show whole words, in either order.
+    let is_in_order = draft.crash.arch.is_some_and(|arch| arch.is_x86() || arch == Arch::S390x);
+    let listed = match &row.bytes[..] {
+        [_, ..] if is_in_order => ListedInstruction::Bytes(row.bytes.clone()),
+        _ => ListedInstruction::Text(row.text.clone()),
+    };
+    let is_elsewhere = !row.marked && draft.crash.pc().is_some_and(|pc| pc.abs_diff(row.address) > 8);
+    draft.crash.instruction =
+        Some(Fact { value: listed, source: draft.stream.source(row.line), inferred: is_elsewhere });
+}
+
+fn faulting_row(draft: &Draft) -> Option<&Row> {
+    let (listing, pc) = (&draft.listing, draft.crash.pc()?);
+    let signal = draft.signal();
+    let is_past =
+        draft.crash.arch == Some(Arch::S390x) && matches!(signal, Some(Signal::Ill | Signal::Fpe | Signal::Trap));
+    let may_be_past = signal == Some(Signal::Trap) && draft.crash.arch.is_some_and(Arch::is_x86);
+    let before = listing.iter().filter(|row| row.address < pc && pc - row.address <= 6).max_by_key(|row| row.address);
+    if is_past || may_be_past && before.is_some_and(|row| row.text.starts_with("int")) {
+        return before;
+    }
+    // People also show the place in another run, or in the file.
+    let is_alike = |row: &&Row| (row.address ^ pc) & PAGE_OFFSET_MASK == 0 && (row.marked || listing.len() <= 32);
+    listing.iter().find(|row| row.address == pc).or_else(|| listing.iter().find(is_alike))
+}

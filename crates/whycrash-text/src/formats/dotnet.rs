@@ -1,0 +1,242 @@
+//! .NET's console messages and events, createdump's log, and `dotnet --info`.
+
+use whycrash_model::{Arch, Fact, FrameKind, Observation, Repeat, RuntimeKind, Signal};
+
+use crate::cue::{Cue, Hit, detail, opening};
+use crate::draft::{Draft, Producer, Role, Step, message};
+use crate::frames::{Listed, names};
+use crate::parse::scan::Scan;
+use crate::parse::{platform, signals};
+
+pub(super) const CUES: &[Cue] = &[
+    opening("Unhandled exception.", unhandled),
+    opening("Unhandled Exception:", unhandled),
+    opening("Exception Info: ", exception_info),
+    opening("Fatal error.", fatal_error),
+    opening("Process terminated.", fail_fast),
+    opening("through System.Environment.FailFast", fail_fast),
+    opening("Stack overflow.", stack_overflow),
+    opening("due to StackOverflowException", stack_overflow),
+    opening("was terminated due to stack overflow", stack_overflow),
+    opening("Out of memory.", out_of_memory),
+    opening("Assert failure(PID ", assertion),
+    opening("internal error in the .NET Runtime at IP ", internal_error),
+    opening("[createdump] Gathering state for process ", dump_process),
+    opening("[createdump] Crashing thread ", dump_signal),
+    detail("Microsoft.NETCore.App", installed),
+    detail(".NET Version: ", |draft, hit| {
+        hit.after.version().map(|version| draft.aside_version(RuntimeKind::Dotnet, version))
+    }),
+    detail("RID: ", platform_id),
+];
+
+const DOTNET: Producer = Producer::Runtime(RuntimeKind::Dotnet);
+
+fn begin(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (!hit.is_in_source_code()).then_some(())?;
+    draft.begin_at(DOTNET, hit);
+    draft.stacks.start(Role::Crashed);
+    follow_stack(draft);
+    Some(())
+}
+
+/// `at Type.Method(parameters) in file:line 4`, or Mono's `at Type.Method () [0x0] in file:4`.
+pub(super) fn managed_frame(line: &str) -> Option<Listed> {
+    let call = line.strip_prefix("at ")?;
+    let call = call.strip_prefix("(wrapper ").and_then(|call| call.after(") ")).unwrap_or(call);
+    let name = names::without_parameters(call).until(" <0x").trim();
+    let mut listed = Listed::of_method(message(name), FrameKind::Managed);
+    if let Some((_, source)) = call.rsplit_once(" in ").filter(|(_, source)| !source.starts_with('<')) {
+        crate::frames::set_source(&mut listed.frame, &source.replace(":line ", ":"));
+    }
+    (name.contains(['.', ':']) && !name.starts_with('<')).then_some(listed)
+}
+
+/// Reads the managed stack that follows. A stack overflow lists a cycle once, between lines of dashes.
+fn follow_stack(draft: &mut Draft) {
+    let mut cycle: Option<(usize, u64)> = None;
+    draft.follow(move |draft: &mut Draft, line: &str| {
+        let count = draft.stacks.frames().len();
+        if let Some(listed) = managed_frame(line) {
+            draft.stacks.resume();
+            draft.push_frame(listed);
+        } else if let Some(times) = line.strip_prefix("Repeat").and_then(|rest| rest.trim_start_matches("ed").decimal())
+        {
+            cycle = Some((count, times));
+        } else if let Some((start, times)) = cycle.take_if(|(start, _)| line.starts_with("---") && *start < count) {
+            draft.stacks.frames()[start].repeat = Some(Repeat { frames: count - start, times });
+        } else {
+            return if count == 0 || line.starts_with("---") { Step::Passed } else { Step::Ended };
+        }
+        Step::Took
+    });
+}
+
+/// Reads `Type: message`. A few types stand for a fault that the runtime does not survive.
+pub(super) fn exception(draft: &mut Draft, text: &str) -> Option<()> {
+    let (type_name, what) = text.trim().split_once(": ").unwrap_or((text.trim(), ""));
+    let type_name = Some(type_name.until(" ("))
+        .filter(|name| !name.contains(' ') && (name.contains('.') || name.ends_with("Exception")))?;
+    match type_name.rsplit('.').next()? {
+        "AccessViolationException" => draft.set_signal(Signal::Segv),
+        "ExecutionEngineException" if what.contains("Illegal instruction") => draft.set_signal(Signal::Ill),
+        "StackOverflowException" => draft.observe(Observation::StackExhausted { message: message(text) }),
+        "OutOfMemoryException" => draft.observe(Observation::AllocationFailed { message: message(text) }),
+        _ => {
+            let what = Some(message(what)).filter(|what| !what.is_empty());
+            draft.observe(Observation::UncaughtException { type_name: Some(message(type_name)), message: what });
+        }
+    }
+    Some(())
+}
+
+fn names_exception(text: &str) -> bool {
+    text.split_word().0.trim_end_matches(':').ends_with("Exception")
+}
+
+fn unhandled(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    if hit.after.trim().is_empty() && hit.cue.ends_with(':') {
+        // Mono puts the exception on the next line.
+        draft.begin_at(Producer::Message, hit);
+        draft.follow_once(|draft, line| exception(draft, line).map(|()| follow_stack(draft)));
+        return Some(());
+    }
+    let is_typed = names_exception(hit.after)
+        || hit.after.split_word().0.trim_end_matches(':').contains('.') && hit.cue.ends_with('.');
+    is_typed.then(|| begin(draft, hit))??;
+    exception(draft, hit.after).or(Some(()))
+}
+
+fn exception_info(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let code = hit.after.hex_after("exception code ").and_then(|code| u32::try_from(code).ok());
+    (code.is_some() || names_exception(hit.after)).then(|| begin(draft, hit))??;
+    draft.set_pc(hit.after.hex_after("exception address "));
+    code.map(|code| draft.set_exception(code, &[])).or_else(|| exception(draft, hit.after))
+}
+
+fn fatal_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let read = |draft: &mut Draft, text: &str| match signals::from_exit_status(text) {
+        Some(Signal::Windows(code)) => {
+            draft.set_exception(code, &[]);
+            Some(())
+        }
+        _ if text.contains("Internal CLR error") => {
+            draft.observe(Observation::LastWords { message: message(text) });
+            draft.is_fatal = true;
+            Some(())
+        }
+        _ => exception(draft, text),
+    };
+    let text = hit.after.trim();
+    if text.is_empty() && hit.before.is_empty() {
+        // Newer releases give the reason on the next line.
+        draft.begin_at(Producer::Message, hit);
+        draft.follow_once(move |draft, line| {
+            read(draft, line)?;
+            (draft.producer, draft.crash.runtime.kind) = (DOTNET, Some(RuntimeKind::Dotnet));
+            follow_stack(draft);
+            Some(())
+        });
+        return Some(());
+    }
+    (names_exception(text) || text.starts_with_any(&["0x", "Internal CLR"])).then(|| begin(draft, hit))??;
+    read(draft, text).or(Some(()))
+}
+
+fn fail_fast(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (hit.before.is_empty() || hit.cue.contains("FailFast")).then(|| begin(draft, hit))??;
+    // Many programs print these words. Only the runtime follows them with a managed stack.
+    draft.epilogue = Some(|draft| draft.is_harmless = draft.stacks.frames().is_empty() && !draft.has_seen("reason"));
+    if hit.body.contains_any(&["FailFast", "Assertion", "ICU"]) {
+        draft.mark_seen("reason");
+    }
+    draft.observe_failed_check(hit.body, None);
+    Some(())
+}
+
+fn stack_overflow(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let is_alone = hit.after.trim().is_empty()
+        && !hit.before.trim_end().ends_with(char::is_alphabetic)
+        && !hit.before.contains("rror");
+    (is_alone || hit.cue.contains("due to")).then(|| begin(draft, hit))??;
+    draft.observe(Observation::StackExhausted { message: message(hit.body) });
+    Some(())
+}
+
+fn out_of_memory(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (hit.body == hit.cue).then(|| {
+        draft.begin(Producer::Message);
+        draft.observe(Observation::AllocationFailed { message: message(hit.body) });
+    })
+}
+
+fn assertion(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    draft.begin(DOTNET);
+    draft.crash.process.id = hit.after.decimal();
+    draft.set_thread(hit.after.decimal_after("Thread: "), None);
+    draft.observe_failed_check(hit.after.after("): ").unwrap_or(hit.onward), None);
+    draft.follow_once(|draft, line| {
+        let Observation::CheckFailed { location, .. } = draft.last_observation()? else { return None };
+        *location = Some(message(&line.after("File: ")?.until(" Image:").replace(" Line: ", ":")));
+        Some(())
+    });
+    Some(())
+}
+
+/// The exit code that follows only wraps the real one, which is in the paired event.
+fn internal_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let pc = hit.after.hex()?;
+    draft.begin(DOTNET);
+    draft.set_pc(Some(pc));
+    draft.observe(Observation::LastWords { message: message(hit.onward.until("`")) });
+    Some(())
+}
+
+fn dump_process(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    draft.begin(DOTNET);
+    draft.crash.process.id = hit.after.decimal();
+    draft.set_program(hit.after.split_word().1);
+    Some(())
+}
+
+/// `signal 00000006` in hex, or `signal 6 (0006)`.
+fn dump_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let text = hit.after.after("signal ")?;
+    let number = u32::try_from(text.hex_after("(").or(text.hex())?).ok()?;
+    draft.join_before_signal(DOTNET);
+    draft.set_thread(hit.after.hex(), None);
+    draft.set_signal(Signal::from_linux(number));
+    Some(())
+}
+
+/// Takes the release from the folder of one of the runtime's files.
+pub(super) fn version_in_path(draft: &mut Draft, path: &str) -> Option<()> {
+    let folder = path.after("Microsoft.NETCore.App")?.strip_prefix(['/', '\\'])?.split(['/', '\\']).next()?;
+    folder.starts_with(|first: char| first.is_ascii_digit()).then(|| draft.aside_version(RuntimeKind::Dotnet, folder))
+}
+
+/// A path, or a row under ".NET runtimes installed". A program runs on the newest unless it asks for another.
+fn installed(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    if version_in_path(draft, hit.onward).is_some() {
+        // The line may be a frame.
+        return None;
+    }
+    let version =
+        hit.after.strip_prefix(' ').map(|rest| rest.split_word().0).filter(|word| word.version().is_some())?;
+    let line = draft.stream.line;
+    let earlier =
+        draft.stream.finished.pop_if(|(last, piece)| *last + 1 == line && piece.runtime.version.is_some()).is_some();
+    draft.aside(|piece, source| {
+        piece.runtime.kind = Some(RuntimeKind::Dotnet);
+        piece.runtime.version = Some(Fact { value: message(version), source, inferred: earlier });
+    });
+    Some(())
+}
+
+/// `RID: linux-x64`.
+fn platform_id(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let (system, arch) = hit.after.trim().rsplit_once('-')?;
+    let (os, arch) = (platform::os_named(system), Arch::from_name(arch)?);
+    draft.aside(|piece, _| (piece.runtime.kind, piece.os, piece.arch) = (Some(RuntimeKind::Dotnet), os, Some(arch)));
+    Some(())
+}

@@ -1,0 +1,90 @@
+//! The `crashreport.json` that createdump writes.
+
+use serde_json::Value;
+use whycrash_model::{Address, Arch, FrameKind, RuntimeKind, Signal};
+
+use crate::cue::{Cue, Hit, detail, opening};
+use crate::draft::{Draft, Producer, Role, message};
+use crate::frames::{Listed, names};
+use crate::parse::json::{self, Document, items, text_of};
+use crate::parse::scan::Scan;
+
+pub(super) const CUES: &[Cue] = &[opening("\"protocol_version\" :", start), detail("\"stack_frames\" :", start)];
+
+fn start(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    draft.begin(Producer::Runtime(RuntimeKind::Dotnet));
+    Document::start(draft, hit.body, read);
+    Some(())
+}
+
+fn read(draft: &mut Draft, text: &str) {
+    let value = |key: &str| json::value(text, key).unwrap_or_default();
+    let configuration = value("configuration");
+    draft.crash.arch = Arch::from_name(text_of(&configuration["architecture"]));
+    // Its third number is that of the build, and its hundreds are the patch release.
+    let release: Vec<u32> = text_of(&configuration["version"]).split('.').map_while(Scan::decimal).collect();
+    if let [major, minor, build, ..] = release[..] {
+        draft.set_version(Some(&format!("{major}.{minor}.{}", build / 100)));
+    }
+    draft.set_program(text_of(&value("process_name")));
+    let signal = match json::number(&value("ExceptionType")).map(|kind| kind >> 24) {
+        Some(0x20) => Some(Signal::Segv),
+        Some(0x30 | 0x05) => Some(Signal::Abrt),
+        Some(0x50) => Some(Signal::Ill),
+        Some(0x60) => Some(Signal::Bus),
+        Some(0x70) => Some(Signal::Fpe),
+        _ => None,
+    };
+    signal.into_iter().for_each(|signal| draft.set_signal(signal));
+    items(&value("threads")).for_each(|record| thread(draft, record));
+    draft.is_harmless = !draft.stacks.has(Role::Crashed);
+}
+
+fn thread(draft: &mut Draft, record: &Value) {
+    let is_crashed = record["crashed"] == "true";
+    draft.stacks.start(if is_crashed { Role::Crashed } else { Role::Bystander }).id =
+        json::number(&record["native_thread_id"]);
+    for entry in items(&record["stack_frames"]) {
+        let is_cycle = entry["repeated_frames"].is_array();
+        items(&entry["repeated_frames"])
+            .chain((!is_cycle).then_some(entry))
+            .for_each(|record| draft.push_frame(frame(record)));
+    }
+    if is_crashed {
+        super::dotnet::exception(draft, text_of(&record["managed_exception_type"]));
+        // The thread is stopped inside the runtime's handler, which is waiting for createdump.
+        let is_handler = |name: &str| {
+            name.starts_with_any(&["PROC", "sigsegv_", "sigill_", "sigbus_", "sigfpe_", "invoke_previous"])
+        };
+        let frames = draft.stacks.frames();
+        let is_library = |frame: &whycrash_model::Frame| {
+            frame.module.as_deref().is_some_and(|name| name.starts_with_any(&["libc.", "libc-", "libpthread"]))
+        };
+        let in_runtime = frames
+            .iter()
+            .skip(1)
+            .take_while(|frame| {
+                frame.module.as_deref() == Some("libcoreclr.so") || frame.function.as_deref().is_some_and(is_handler)
+            })
+            .count();
+        if let Some(trampoline) = frames.get_mut(in_runtime + 1).filter(|frame| in_runtime > 0 && is_library(frame)) {
+            trampoline.kind = FrameKind::SignalTrampoline;
+        }
+    }
+}
+
+fn frame(record: &Value) -> Listed {
+    let pc = json::number(&record["native_address"]);
+    let mut listed = Listed::at(pc);
+    if record["is_managed"] == "true" {
+        listed.frame.kind = FrameKind::Managed;
+        listed.frame.function = record["method_name"].as_str().map(|name| message(names::without_parameters(name)));
+        listed.frame.module = record["filename"].as_str().map(message);
+    } else {
+        listed.set_module(text_of(&record["native_module"]));
+        listed.set_function(text_of(&record["unmanaged_name"]));
+        let base = json::number(&record["module_address"]).filter(|&base| base != 0);
+        listed.frame.module_offset = pc.zip(base).and_then(|(pc, base)| pc.checked_sub(base)).map(Address);
+    }
+    listed
+}

@@ -1,0 +1,91 @@
+//! The runtimes of GNU and Intel Fortran.
+
+use whycrash_model::{FaultCode, FloatException, FrameKind, Observation, Signal};
+
+use crate::cue::{Cue, Hit, detail, opening};
+use crate::draft::{Draft, Producer, Role, Step, message};
+use crate::frames::{Listed, set_source};
+use crate::parse::scan::Scan;
+use crate::parse::signals;
+
+pub(super) const CUES: &[Cue] = &[
+    opening("Program received signal SIG", signal),
+    opening("Fortran runtime error: ", runtime_error),
+    opening("forrtl: severe (", intel),
+    opening("forrtl: error (", intel),
+    detail("Backtrace for this error:", backtrace),
+    detail("Error termination. Backtrace:", backtrace),
+];
+
+fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let signal =
+        signals::named_in(hit.onward).filter(|_| hit.after.trim_start_matches(char::is_alphabetic).starts_with(':'))?;
+    draft.begin_at(Producer::Message, hit);
+    draft.set_signal(signal);
+    Some(())
+}
+
+fn runtime_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    draft.begin_at(Producer::Message, hit);
+    match hit.after.contains_any(&["upper bound", "lower bound", "outside of expected range"]) {
+        true => draft.observe(Observation::BufferCheckFailed { message: message(hit.onward) }),
+        false => draft.observe_failed_check(hit.onward, None),
+    }
+    Some(())
+}
+
+/// The stack starts with up to three frames of the handler, which seldom have names.
+fn backtrace(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
+    draft.join(Producer::Message);
+    draft.stacks.start(Role::Crashed);
+    draft.follow(|draft: &mut Draft, line: &str| {
+        let source = line.strip_prefix("at ").zip(draft.stacks.frames().last_mut());
+        source.and_then(|(source, frame)| set_source(frame, source)).map_or(Step::Passed, |()| Step::Took)
+    });
+    draft.epilogue = Some(|draft| {
+        let frames = draft.stacks.frames_of(Role::Crashed);
+        let is_handler = |name: &str| name.starts_with_any(&["_gfortran", "backtrace_", "show_backtrace"]);
+        let leading =
+            frames.iter().take(4).take_while(|frame| frame.function.as_deref().is_none_or(is_handler)).count();
+        // Return addresses are printed less one, and x86-64 aligns its trampoline.
+        let aligned = frames[..leading].iter().position(|frame| frame.pc.is_some_and(|pc| pc.0 % 16 == 15));
+        if let Some(trampoline) = aligned.or(leading.min(3).checked_sub(1)) {
+            frames[trampoline].kind = FrameKind::SignalTrampoline;
+        }
+    });
+    Some(())
+}
+
+fn intel(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let float = |exception| (Signal::Fpe, Some(FaultCode::Float(Some(exception))));
+    let (signal, code) = match hit.after.decimal::<u16>()? {
+        174 => (Signal::Segv, None),
+        168 => (Signal::Ill, None),
+        180 => (Signal::Bus, None),
+        76 => (Signal::Abrt, None),
+        71 => (Signal::Fpe, Some(FaultCode::IntegerDivide)),
+        65 | 182 => float(FloatException::Invalid),
+        72 => float(FloatException::Overflow),
+        73 => float(FloatException::DivideByZero),
+        74 => float(FloatException::Underflow),
+        75 => (Signal::Fpe, None),
+        _ => return None,
+    };
+    draft.begin_at(Producer::Message, hit);
+    draft.set_siginfo(signal, code, None);
+    draft.follow_while(intel_frame);
+    Some(())
+}
+
+/// A row under `Image PC Routine Line Source`.
+fn intel_frame(draft: &mut Draft, line: &str) -> Option<()> {
+    let [image, pc, routine, line, file] = line.split_whitespace().take(6).collect::<Vec<_>>()[..] else { return None };
+    if image != "Image" {
+        let mut listed = Listed::at(Some(pc.hex()?));
+        listed.set_module(image);
+        listed.set_function(routine);
+        set_source(&mut listed.frame, &format!("{file}:{line}"));
+        draft.push_frame(listed);
+    }
+    Some(())
+}

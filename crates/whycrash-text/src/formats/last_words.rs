@@ -1,0 +1,44 @@
+//! The messages with which C and C++ libraries abort. The model knows them, since dumps hold them too.
+
+use whycrash_model::{Observation, Signal};
+
+use crate::cue::{Cue, Hit, detail, opening};
+use crate::draft::{Draft, Producer, message};
+use crate::parse::scan::Scan;
+
+pub(super) fn cues() -> Vec<Cue> {
+    let marked = Observation::abort_message_marks().map(|mark| opening(mark, said));
+    marked.chain([detail("what():", what)]).collect()
+}
+
+fn said(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let observation = Observation::from_abort_message(&message(hit.body)).filter(|_| !hit.is_in_source_code())?;
+    let is_mentioned =
+        hit.is_prose() && !hit.before.is_empty() && !matches!(observation, Observation::CheckFailed { .. });
+    if is_mentioned && !hit.before.contains(['`', '"', '\'', ':']) {
+        return None;
+    }
+    // libstdc++ prints this after the message of a pure virtual call.
+    if draft.producer == Producer::Message
+        && draft.has_last_words()
+        && hit.onward.starts_with("terminate called without")
+    {
+        return Some(());
+    }
+    let is_quoted = matches!(draft.producer, Producer::Apple | Producer::Android) && draft.stacks.is_empty();
+    if !is_quoted {
+        draft.begin(Producer::Message);
+    }
+    // Microsoft's libraries end a process in other ways.
+    if !hit.body.contains_any(&[":\\", "HEAP CORRUPTION", "c0000374", "Run-Time", "Stack cookie"]) {
+        draft.imply_signal(Signal::Abrt);
+    }
+    draft.observe(observation);
+    draft.crash.observations.last_mut().map(|fact| fact.inferred = is_mentioned)
+}
+
+fn what(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let Observation::UncaughtException { message: what, .. } = draft.last_observation()? else { return None };
+    what.get_or_insert_with(|| message(hit.after));
+    Some(())
+}

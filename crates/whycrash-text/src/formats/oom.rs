@@ -1,0 +1,82 @@
+//! Kills for the use of memory, by the kernel, systemd, a container's manager or a batch system.
+
+use whycrash_model::{Observation, Signal};
+
+use crate::cue::{Cue, Hit, opening};
+use crate::draft::{Draft, Producer, message};
+use crate::parse::scan::Scan;
+
+pub(super) const CUES: &[Cue] = &[
+    opening("invoked oom-killer", invoked),
+    opening("oom-kill:constraint=", chosen),
+    opening("Kill process ", killed),
+    opening("Killed process ", killed),
+    opening("oom_reaper: reaped process ", killed),
+    opening("killed by the OOM killer", reported),
+    opening("with result 'oom-kill'", reported),
+    opening("systemd-oomd killed", reported),
+    opening("due to memory pressure for /", reported),
+    opening("oom-kill event", reported),
+    opening("oom_kill event", reported),
+    opening("OOMKilled", container),
+];
+
+/// A record's lines each say more about the same kill, so the last one stands.
+fn record(draft: &mut Draft, text: &str) {
+    draft.set_signal(Signal::Kill);
+    draft.crash.observations.clear();
+    draft.observe(Observation::KilledForMemory { message: message(text) });
+    draft.past_fault = true;
+}
+
+fn invoked(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    hit.after.contains("gfp_mask").then(|| {
+        draft.begin(Producer::OomKiller);
+        record(draft, hit.body.until(": gfp_mask"));
+    })
+}
+
+fn victim(draft: &mut Draft, pid: u32, name: &str) {
+    if draft.producer != Producer::OomKiller || draft.crash.process.id.is_some_and(|known| known != pid) {
+        draft.begin(Producer::OomKiller);
+    }
+    draft.crash.process.id = Some(pid);
+    draft.set_program(name);
+}
+
+fn chosen(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    victim(draft, hit.after.decimal_after(",pid=")?, hit.after.between(",task=", ",")?);
+    record(draft, hit.onward.until(","));
+    Some(())
+}
+
+fn killed(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let gives_reason = hit.before.ends_with("of memory: ");
+    (gives_reason || hit.after.contains("anon-rss")).then_some(())?;
+    victim(draft, hit.after.decimal()?, hit.after.between("(", ")")?);
+    if gives_reason || !draft.has_seen("kill") {
+        record(draft, hit.body);
+    }
+    draft.mark_seen("kill");
+    Some(())
+}
+
+fn reported(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (!hit.is_prose() && !hit.is_in_source_code()).then_some(())?;
+    if draft.producer != Producer::OomKiller {
+        draft.begin(Producer::OomKiller);
+        record(draft, hit.body);
+    }
+    Some(())
+}
+
+/// `Reason: OOMKilled`, `"OOMKilled": true`, or the status column of `kubectl get pods`.
+fn container(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let label = hit.before.trim_end_matches([' ', '\t', '"', ':', '=']).to_ascii_lowercase();
+    let is_true = hit.after.trim_start_matches([' ', '"', ':', '=']).starts_with("true");
+    let is_row = label.last_word().split_once('/').is_some_and(|(ready, _)| ready.parse::<u8>().is_ok());
+    (is_true || is_row || label.ends_with("reason") && !hit.is_prose() && !hit.before.contains('{')).then(|| {
+        draft.begin(Producer::Notice);
+        record(draft, "The container's state is OOMKilled");
+    })
+}

@@ -1,0 +1,47 @@
+//! What bash, dash, zsh, make and test runners say when a command dies.
+
+use crate::cue::{Cue, Hit, look, opening};
+use crate::draft::{Draft, Producer};
+use crate::parse::scan::Scan;
+use crate::parse::signals;
+
+/// Shorter descriptions are everyday words, and too costly to look for in a whole log.
+const SHORTEST_OPENING: usize = 11;
+/// How "(core dumped)" starts in the commonest languages.
+const DUMPED: [&str; 7] =
+    ["(core dumped)", "(Speicherabzug", "(стек памяти", "(образ памяти", "(核心已转储)", "(`core'", "(imagem do"];
+
+pub(super) fn cues() -> Vec<Cue> {
+    let opens =
+        |text: &str| text.len() >= SHORTEST_OPENING || ["Aborted", "Killed", "Bus error", "Abort trap"].contains(&text);
+    let described = signals::DESCRIPTIONS.iter().map(|&(text, _)| Cue { text, read: died, opens: opens(text) });
+    described.chain([opening("(core dumped)", look)]).collect()
+}
+
+fn died(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let signal = signals::leading(hit.cue)?;
+    let (before, after) = (hit.before.trim_end(), hit.after.trim());
+    // macOS adds the signal's number.
+    let numbered = after.strip_prefix(": ").filter(|rest| rest.decimal::<u8>().is_some());
+    let after = numbered.map_or(after, |rest| rest.split_word().1.trim());
+    let has_dumped = after.starts_with_any(&DUMPED);
+    let is_capital = !hit.cue.starts_with(|first: char| first.is_ascii_lowercase());
+    let is_alone = before.is_empty() && after.is_empty() && is_capital;
+
+    let pid = before.last_word().parse::<u32>().ok();
+    let lead = if pid.is_some() { before[..before.len() - before.last_word().len()].trim_end() } else { before };
+    let job = lead.trim_end_matches(['+', '-', ' ']).strip_suffix(']').and_then(|job| job.strip_prefix('['));
+    let is_job = job.is_some_and(|job| job.parse::<u16>().is_ok());
+    let is_line = |lead: &str| lead.last_word().parse::<u32>().is_ok() || lead.ends_with("sh");
+    let is_script = pid.is_some() && lead.strip_suffix(':').is_some_and(is_line);
+    let is_make = before.contains("*** [") && before.ends_with(']');
+    let is_tool = before.ends_with("zsh:") || is_make || before.ends_with("signal:") && !is_capital;
+    let is_word_end = !hit.after.starts_with(char::is_alphanumeric);
+    if !(has_dumped || is_alone || is_word_end && (is_job || is_script || is_tool)) || hit.is_in_source_code() {
+        return None;
+    }
+    draft.begin(Producer::Notice);
+    draft.set_signal(signal);
+    draft.crash.process.id = pid.filter(|_| is_job || is_script);
+    Some(())
+}

@@ -1,0 +1,116 @@
+//! Signals and exit statuses as parents, service managers, container tools and programs' own handlers report them.
+
+use whycrash_model::Signal;
+
+use crate::cue::{Cue, Hit, opening};
+use crate::draft::{Draft, Producer};
+use crate::parse::scan::Scan;
+use crate::parse::signals;
+
+pub(super) const CUES: &[Cue] = &[
+    opening("terminated by signal", signal),
+    opening("erminated with signal", signal),
+    opening("illed by signal", signal),
+    opening("illed with signal", signal),
+    opening("exited on signal", signal),
+    opening("xited with signal", signal),
+    opening("exit signal ", signal),
+    opening("died with signal", signal),
+    opening("died of signal", signal),
+    opening("died with <Signals.", signal),
+    opening("due to signal", signal),
+    opening("interrupted by signal", signal),
+    opening("crashed by signal", signal),
+    opening("aught signal", signal),
+    opening("aught fatal signal", signal),
+    opening("eceived signal", signal),
+    opening("eceived fatal signal", signal),
+    opening(" got signal ", signal),
+    opening("Got signal ", signal),
+    opening("` (signal: ", signal),
+    opening("[1]: Caught <", signal),
+    opening("code=dumped, status=", signal),
+    opening("code=killed, status=", signal),
+    opening("code=dumped, signal=", signal),
+    opening("code=killed, signal=", signal),
+    opening("uncaught target signal", |draft, hit| signal(draft, hit).map(|()| draft.observe_emulator("qemu"))),
+    opening("SIGSEGV", named),
+    opening("SIGILL", named),
+    opening("SIGBUS", named),
+    opening("SIGFPE", named),
+    opening("SIGABRT", named),
+    opening("SIGTRAP", named),
+    opening("***Exception: ", test_runner),
+    opening(" exit code ", status),
+    opening("Exit Code: ", status),
+    opening("Exit code: ", status),
+    opening(" exit code:", status),
+    opening("\"ExitCode\":", status),
+    opening(" exitCode: ", status),
+    opening("\"exitCode\":", status),
+    opening("xited with code", status),
+    opening("exit status", status),
+    opening("exited with status", status),
+    opening("non-zero code:", status),
+    opening("exit value ", status),
+    opening("   Exited (", status),
+    opening("code=exited, status=", status),
+];
+
+fn record(draft: &mut Draft, hit: &Hit<'_>, signal: Signal) -> Option<()> {
+    (signals::is_fatal(signal) && !hit.is_prose() && !hit.is_in_source_code()).then_some(())?;
+    // A handler goes on to print its stack. A parent has none to show.
+    let is_handler = hit.body.contains_any(&["aught ", "eceived ", "ot signal", "crashed by"]);
+    draft.begin(if is_handler { Producer::Message } else { Producer::Notice });
+    let marks = ["at address ", "address: ", "(@", "_MAPERR ", "_ACCERR ", ") at "];
+    let address = marks.iter().find_map(|mark| hit.after.hex_after(mark)).or(hit.after.contains("(nil)").then_some(0));
+    draft.set_described_siginfo(signal, hit.after, address);
+    let pid = ["PID ", "pid "].iter().find_map(|mark| hit.body.decimal_after(mark));
+    draft.crash.process.id =
+        pid.filter(|_| !hit.body.contains("core as pid")).or(draft.stream.pid.filter(|_| is_handler));
+    Some(())
+}
+
+fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let text = hit.after.trim_start_matches([' ', ':', '\'', '"', '(', '#']).trim_start_matches("number ");
+    let described =
+        text.trim_start_matches(|character: char| character.is_ascii_digit() || " /,:(".contains(character));
+    // Some numbers differ between systems, but a description does not.
+    record(draft, hit, signals::leading(described).or(text.decimal().map(Signal::from_linux))?)
+}
+
+fn named(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    const VERBS: [&str; 9] =
+        ["caught", "received", "got", "killed by", "killed with", "terminated by", "terminated with", "***", " signal"];
+    let lead = hit.before.trim_end_matches([' ', ':', '=', '\'', '"', '(']).to_ascii_lowercase();
+    let is_reported = VERBS.iter().any(|verb| lead.ends_with(verb)) || lead == "signal" && hit.after.contains(" code ");
+    let is_setup = lead.contains_any(&["handl", "install", "regist", "ignor", "block", " the ", " a "])
+        && !lead.contains("caught");
+    (is_reported && !is_setup && hit.body.split_whitespace().nth(20).is_none()).then_some(())?;
+    record(draft, hit, signals::leading(hit.cue)?)
+}
+
+/// CTest's words for a test's signal.
+fn test_runner(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let signal = match hit.after.split_word().0 {
+        "SegFault" => Signal::Segv,
+        "Illegal" => Signal::Ill,
+        "Numerical" => Signal::Fpe,
+        "Child" => Signal::Abrt,
+        _ => signals::leading(hit.after)?,
+    };
+    record(draft, hit, signal)
+}
+
+fn status(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let signal = signals::from_exit_status(hit.after)?;
+    (!hit.is_prose() && !hit.is_in_source_code()).then_some(())?;
+    draft.begin(Producer::Notice);
+    draft.crash.process.id = None;
+    match signal {
+        Signal::Windows(code) => draft.set_exception(code, &[]),
+        // A program may also exit with such a status by itself.
+        _ => draft.imply_signal(signal),
+    }
+    Some(())
+}

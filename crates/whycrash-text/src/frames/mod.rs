@@ -1,0 +1,107 @@
+//! One line of a backtrace, in each tool's way.
+
+pub(crate) mod jvm;
+pub(crate) mod names;
+pub(crate) mod numbered;
+pub(crate) mod unix;
+pub(crate) mod windows;
+
+use whycrash_model::{Address, Frame, FrameKind, Observation, Signal, file_name};
+
+use crate::draft::{Draft, Style, message};
+use crate::parse::scan::Scan;
+
+/// A frame, with what else its line says.
+#[derive(Default)]
+pub(crate) struct Listed {
+    pub index: Option<u32>,
+    pub frame: Frame,
+    pub style: Style,
+    /// The module as the line gives it.
+    pub path: String,
+    pub build_id: Option<String>,
+    /// The signal among its arguments.
+    pub signal: Option<Signal>,
+}
+
+impl Listed {
+    pub fn at(pc: Option<u64>) -> Self {
+        Self { frame: Frame { pc: pc.map(Address), ..Frame::default() }, ..Self::default() }
+    }
+
+    pub fn of_method(name: String, kind: FrameKind) -> Self {
+        Self { frame: Frame { function: Some(name), kind, ..Frame::default() }, ..Self::default() }
+    }
+
+    /// Takes `name`, `name+0x1c` or `name + 28`.
+    pub fn set_function(&mut self, text: &str) {
+        let (name, offset) = split_offset(text);
+        self.frame.function = names::function(name);
+        self.frame.function_offset = offset.filter(|_| self.frame.function.is_some()).map(Address);
+        if names::is_trampoline(&self.frame) {
+            self.frame.kind = FrameKind::SignalTrampoline;
+        }
+    }
+
+    /// Takes `path`, `path+0x1c` or `path + 28`.
+    pub fn set_module(&mut self, text: &str) {
+        let (path, offset) = split_offset(text);
+        let path = path.trim_end_matches(" (deleted)");
+        let is_unknown = path.starts_with_any(&["<", "??", "n/a", "[anon"]) || path.eq_ignore_ascii_case("unknown");
+        if !path.is_empty() && !is_unknown {
+            self.frame.module = Some(message(file_name(path)));
+            self.frame.module_offset = offset.map(Address);
+            path.clone_into(&mut self.path);
+        }
+    }
+}
+
+/// Takes `file:line` or `file:line:column`.
+pub(crate) fn set_source(frame: &mut Frame, text: &str) -> Option<()> {
+    let (rest, last) = text.trim().rsplit_once(':')?;
+    let last = last.parse().ok()?;
+    let with_column = rest.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?)));
+    let (file, line) = with_column.unwrap_or((rest, last));
+    if !file.is_empty() && file != "??" {
+        (frame.file, frame.line) = (Some(message(file)), Some(line).filter(|&line| line != 0));
+    }
+    Some(())
+}
+
+fn split_offset(text: &str) -> (&str, Option<u64>) {
+    let text = text.trim();
+    let split = text.rsplit_once('+').and_then(|(name, offset)| {
+        offset.trim().hex_digits()?;
+        Some((name.trim_end(), Some(offset.number()?)))
+    });
+    split.unwrap_or((text, None))
+}
+
+/// Reads a frame that starts with `#` and its number.
+pub(crate) fn read_numbered(draft: &mut Draft, line: &str) -> Option<()> {
+    let (index, rest) = numbered::split_number(line)?;
+    // OpenJ9's compiler lists its own handler in this way, ahead of the real backtrace.
+    if rest.starts_with(": /") || rest.starts_with(": function ") {
+        return Some(());
+    }
+    let listed = Listed { index: Some(index), ..numbered::parse(rest)? };
+    let function = listed.frame.function.as_deref().unwrap_or("");
+    let is_reporter = function.contains_any(&["malloc_printerr", "fortify_fail"]);
+    draft.push_stray_frame(listed);
+    let said = rest.between("\"", "\"").filter(|_| is_reporter && !draft.has_last_words());
+    if let Some(observation) = said.and_then(Observation::from_abort_message) {
+        draft.observe(observation);
+    }
+    Some(())
+}
+
+/// Reads any other frame whose shape is enough to know it by.
+pub(crate) fn read_plain(draft: &mut Draft, line: &str) -> Option<()> {
+    if let Some(listed) = jvm::hotspot(line).or_else(|| jvm::openj9(line)) {
+        draft.push_frame(listed);
+        return Some(());
+    }
+    let shapes =
+        [unix::backtrace_symbols, unix::node, unix::apple, unix::mono, windows::parse, numbered::without_number];
+    shapes.iter().find_map(|parse| parse(line)).map(|listed| draft.push_stray_frame(listed))
+}

@@ -1,0 +1,86 @@
+//! Frames that programs print of themselves on Unix, and those of Apple's reports.
+
+use whycrash_model::Address;
+
+use super::{Listed, set_source};
+use crate::draft::Style;
+use crate::parse::scan::Scan;
+
+/// glibc's `path(function+0x1c) [0x7f00]`, which Ruby follows with `file:line`. A number may precede it.
+pub(crate) fn backtrace_symbols(line: &str) -> Option<Listed> {
+    let (call, rest) = line.rsplit_once("[0x")?;
+    let (address, source) = rest.split_once(']')?;
+    let mut listed = Listed::at(Some(address.hex()?));
+    let source = source.trim();
+    if !source.is_empty() && set_source(&mut listed.frame, source).is_none() && !source.starts_with('/') {
+        return None;
+    }
+    let call = call.trim_end();
+    let (path, symbol) = match call.strip_suffix(')') {
+        Some(call) => call.split_once('(')?,
+        None => (call, ""),
+    };
+    let (lead, path) = path.trim_end().rsplit_once([' ', '\t', ']']).unwrap_or(("", path));
+    if !path.starts_with(['/', '.']) && lead.contains(char::is_alphabetic) && !symbol.contains("+0x") {
+        return None;
+    }
+    listed.set_module(path);
+    match symbol.strip_prefix('+') {
+        Some(offset) => listed.frame.module_offset = offset.hex().map(Address),
+        None => listed.set_function(symbol),
+    }
+    Some(listed)
+}
+
+/// Node's ` 2: 0x19f5a75 function [path]`. On Windows it has no path.
+pub(super) fn node(line: &str) -> Option<Listed> {
+    let (number, rest) = line.split_word();
+    let index = number.strip_suffix(':')?.parse().ok()?;
+    let (address, named) = rest.split_word();
+    let pc = address.hex().filter(|_| address.starts_with("0x") || address.len() == 16);
+    let named = if pc.is_some() { named.trim() } else { rest.trim() };
+    let mut listed = Listed { index: Some(index), ..Listed::at(pc) };
+    match named.strip_suffix(']').and_then(|named| named.rsplit_once('[')) {
+        Some((function, path)) if pc.is_some() || path.contains("node") => {
+            listed.set_module(path);
+            listed.set_function(function);
+        }
+        _ if pc.is_some() && !named.starts_with('-') => listed.set_function(named),
+        _ => return None,
+    }
+    Some(listed)
+}
+
+/// `3   libfoo.dylib   0x0000000102f4a1b4 function + 12 (file.c:7)`, or the load address in place of the function.
+pub(super) fn apple(line: &str) -> Option<Listed> {
+    let (index, rest) = line.split_word();
+    let index = index.parse().ok()?;
+    let (module, rest) = rest.split_at(rest.find(" 0x").or_else(|| rest.find("\t0x"))?);
+    let (address, named) = rest.split_word();
+    let is_frame = (1..=4).contains(&module.split_whitespace().count()) && named.contains_any(&[" + ", "("]);
+    address.hex_digits().filter(|&digits| is_frame && (digits >= 8 || module.contains('?')))?;
+    let mut listed = Listed { index: Some(index), style: Style::Debugger, ..Listed::at(address.hex()) };
+    listed.set_module(module);
+    listed.frame.inlined = named.ends_with("[inlined]");
+    let named = named.trim_end_matches("[inlined]").trim();
+    let source = named.strip_suffix(')').and_then(|named| named.rsplit_once(" ("));
+    let named =
+        source.filter(|(_, source)| set_source(&mut listed.frame, source).is_some()).map_or(named, |(call, _)| call);
+    match named.split_once(" + ") {
+        Some((base, offset)) if base.starts_with('0') || base == module.trim() => {
+            listed.frame.module_offset = offset.decimal().map(Address).filter(|_| listed.frame.module.is_some());
+        }
+        _ => listed.set_function(named),
+    }
+    Some(listed)
+}
+
+/// Mono's `0x55d0 - /path : function`.
+pub(super) fn mono(line: &str) -> Option<Listed> {
+    let (address, rest) = line.strip_prefix("0x")?.split_once(" - ")?;
+    let (path, function) = rest.split_once(" :").or((rest == "Unknown").then_some(("", "")))?;
+    let mut listed = Listed::at(Some(address.hex()?));
+    listed.set_module(path);
+    listed.set_function(function);
+    Some(listed)
+}

@@ -1,0 +1,159 @@
+//! The many names of a signal.
+
+use whycrash_model::{FaultCode, Signal};
+
+use super::scan::Scan;
+
+/// How `strsignal` of glibc, musl and macOS, the shells, and the commonest translations describe a signal. A
+/// description comes before any that it starts with.
+pub(crate) const DESCRIPTIONS: &[(&str, Signal)] = &[
+    ("Segmentation fault", Signal::Segv),
+    ("segmentation fault", Signal::Segv),
+    ("Segmentation Fault", Signal::Segv),
+    ("Speicherzugriffsfehler", Signal::Segv),
+    ("Erreur de segmentation", Signal::Segv),
+    ("Violación de segmento", Signal::Segv),
+    ("Falha de segmentação", Signal::Segv),
+    ("Errore di segmentazione", Signal::Segv),
+    ("Ошибка сегментирования", Signal::Segv),
+    ("段错误", Signal::Segv),
+    ("Illegal instruction", Signal::Ill),
+    ("illegal instruction", Signal::Ill),
+    ("Illegal Instruction", Signal::Ill),
+    ("illegal hardware instruction", Signal::Ill),
+    ("Ungültiger Maschinenbefehl", Signal::Ill),
+    ("Instruction non permise", Signal::Ill),
+    ("Instrucción ilegal", Signal::Ill),
+    ("Недопустимая инструкция", Signal::Ill),
+    ("非法指令", Signal::Ill),
+    ("Floating point exception", Signal::Fpe),
+    ("Floating-point exception", Signal::Fpe),
+    ("floating point exception", Signal::Fpe),
+    ("Arithmetic exception", Signal::Fpe),
+    ("Gleitkomma-Ausnahme", Signal::Fpe),
+    ("Bus error", Signal::Bus),
+    ("bus error", Signal::Bus),
+    ("Trace/breakpoint trap", Signal::Trap),
+    ("Trace/BPT trap", Signal::Trap),
+    ("trace trap", Signal::Trap),
+    ("Bad system call", Signal::Sys),
+    ("invalid system call", Signal::Sys),
+    ("Aborted", Signal::Abrt),
+    ("Abort trap", Signal::Abrt),
+    ("IOT instruction", Signal::Abrt),
+    ("Abgebrochen", Signal::Abrt),
+    ("abort", Signal::Abrt),
+    ("Killed", Signal::Kill),
+    ("killed", Signal::Kill),
+];
+
+/// The signal with whose name or description `text` starts.
+pub(crate) fn leading(text: &str) -> Option<Signal> {
+    let text = text.trim_start();
+    let name = &text[..text.bytes().take_while(u8::is_ascii_uppercase).count()];
+    let described = || DESCRIPTIONS.iter().find(|(description, _)| text.starts_with(description)).map(|row| row.1);
+    Signal::from_name(name).or_else(described).or_else(|| (name == "SIGIOT").then_some(Signal::Abrt))
+}
+
+/// The first signal that `text` names in full, as `SIGSEGV`.
+pub(crate) fn named_in(text: &str) -> Option<Signal> {
+    text.match_indices("SIG").find_map(|(start, _)| leading(&text[start..]))
+}
+
+/// Whether it ends a process that did not ask to end. `SIGTERM`, `SIGINT` and `SIGPIPE` are ordinary ways to stop.
+pub(crate) fn is_fatal(signal: Signal) -> bool {
+    signal.is_hardware() || matches!(signal, Signal::Abrt | Signal::Sys | Signal::Kill | Signal::Windows(_))
+}
+
+/// The signal or exception code in an exit status: 128 plus the number, its negative, or an `NTSTATUS`.
+pub(crate) fn from_exit_status(text: &str) -> Option<Signal> {
+    let text = text.trim_start_matches([' ', ':', '=', '(', '\'', '"']);
+    let magnitude = u32::try_from(text.trim_start_matches('-').number()?).ok()?;
+    let status = if text.starts_with('-') { magnitude.wrapping_neg() } else { magnitude };
+    let signal = match status {
+        132..=139 | 159 => Signal::from_linux(status - 128),
+        // A program's own small negative codes look the same, so only the commonest are believed.
+        _ if [4, 6, 11].contains(&status.wrapping_neg()) => Signal::from_linux(status.wrapping_neg()),
+        0xC000_00FD | 0xC000_0374 | 0xC000_0409 | 0xC000_041D | 0xC000_0602 => Signal::Windows(status),
+        _ => Some(Signal::Windows(status)).filter(|code| code.is_hardware())?,
+    };
+    is_fatal(signal).then_some(signal)
+}
+
+/// The code of a Windows exception that is given by its name, such as `EXCEPTION_ACCESS_VIOLATION`.
+pub(crate) fn windows_code(name: &str) -> Option<u32> {
+    const NAMES: &[(&str, u32)] = &[
+        ("ACCESS_VIOLATION", 0xC000_0005),
+        ("IN_PAGE_ERROR", 0xC000_0006),
+        ("PAGE_ERROR", 0xC000_0006),
+        ("ILLEGAL_INSTRUCTION", 0xC000_001D),
+        ("FLT_DIVIDE_BY_ZERO", 0xC000_008E),
+        ("FLT_INVALID_OPERATION", 0xC000_0090),
+        ("FLT_OVERFLOW", 0xC000_0091),
+        ("FLOAT_DIVIDE_BY_ZERO", 0xC000_008E),
+        ("FLOAT_INVALID_OPERATION", 0xC000_0090),
+        ("FLOAT_OVERFLOW", 0xC000_0091),
+        ("INT_DIVIDE_BY_ZERO", 0xC000_0094),
+        ("INTEGER_DIVIDE_BY_ZERO", 0xC000_0094),
+        ("INT_OVERFLOW", 0xC000_0095),
+        ("INTEGER_OVERFLOW", 0xC000_0095),
+        ("PRIV", 0xC000_0096),
+        ("STACK_OVERFLOW", 0xC000_00FD),
+        ("HEAP_CORRUPTION", 0xC000_0374),
+        ("STACK_BUFFER_OVERRUN", 0xC000_0409),
+        ("DATATYPE_MISALIGNMENT", 0x8000_0002),
+        ("BREAKPOINT", 0x8000_0003),
+    ];
+    let name = name.trim_start().trim_start_matches("EXCEPTION_").trim_start_matches("STATUS_");
+    let name: String = name.chars().take(32).collect::<String>().to_ascii_uppercase().replace([' ', '-'], "_");
+    NAMES.iter().find(|(known, _)| name.starts_with(known)).map(|row| row.1)
+}
+
+/// The fatal signal that a person or a program speaks of in `line`.
+pub(crate) fn mentioned_in(line: &str) -> Option<Signal> {
+    const WORDS: [(&str, Signal); 6] = [
+        ("egfault", Signal::Segv),
+        ("egmentation", Signal::Segv),
+        ("llegal instruction", Signal::Ill),
+        ("llegal hardware", Signal::Ill),
+        ("point exception", Signal::Fpe),
+        ("Bus error", Signal::Bus),
+    ];
+    let described = || WORDS.iter().find(|(word, _)| line.contains(word)).map(|row| row.1);
+    line.contains("SIG").then(|| named_in(line)).flatten().filter(|&signal| is_fatal(signal)).or_else(described)
+}
+
+/// How `psiginfo`, Open MPI, UCX, lldb and valgrind describe an `si_code`, in lower case.
+const CODE_DESCRIPTIONS: &[(&str, &str)] = &[
+    ("not mapped", "SEGV_MAPERR"),
+    ("not within mapped", "SEGV_MAPERR"),
+    ("invalid address (", "SEGV_MAPERR"),
+    ("permissions", "SEGV_ACCERR"),
+    ("access protected", "SEGV_ACCERR"),
+    ("general protection", "SI_KERNEL"),
+    ("sent by the kernel", "SI_KERNEL"),
+    ("sent by kernel", "SI_KERNEL"),
+    ("alignment", "BUS_ADRALN"),
+    ("physical address", "BUS_ADRERR"),
+    ("illegal address", "BUS_ADRERR"),
+    ("illegal op", "ILL_ILLOPC"),
+    ("integer divide", "FPE_INTDIV"),
+    ("integer overflow", "FPE_INTOVF"),
+    ("point divide", "FPE_FLTDIV"),
+    ("fp divide", "FPE_FLTDIV"),
+    ("point overflow", "FPE_FLTOVF"),
+    ("point underflow", "FPE_FLTUND"),
+    ("point inexact", "FPE_FLTRES"),
+    ("invalid floating", "FPE_FLTINV"),
+    ("point invalid", "FPE_FLTINV"),
+];
+
+/// The `si_code` that `text` names or describes.
+pub(crate) fn code_in(signal: Signal, text: &str) -> Option<FaultCode> {
+    let mut names = text.split(|character: char| !character.is_ascii_uppercase() && character != '_');
+    names.find_map(|name| FaultCode::from_name(signal, name)).or_else(|| {
+        let text = text.to_ascii_lowercase();
+        let mut described = CODE_DESCRIPTIONS.iter().filter(|(description, _)| text.contains(description));
+        described.find_map(|(_, name)| FaultCode::from_name(signal, name))
+    })
+}
