@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use whycrash_isa::Support;
-use whycrash_model::{Activity, Arch, Feature, Frame, Observation, Os, RuntimeKind};
+use whycrash_model::{Activity, Arch, Feature, Frame, Observation, Os, RuntimeKind, Signal};
 
 use super::version::VersionRange;
 use crate::case::Case;
@@ -17,7 +17,7 @@ const STACK_DEPTH: usize = 64;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Conditions {
-    signal: Vec<String>,
+    signal: Vec<SignalName>,
     arch: Vec<Arch>,
     os: Vec<Os>,
     runtime: Vec<RuntimeKind>,
@@ -28,12 +28,28 @@ pub(super) struct Conditions {
     thread: Vec<String>,
     message: Vec<String>,
     instruction: Vec<String>,
+    compiling: Vec<String>,
     loaded: Vec<String>,
     /// Every one must have its value.
     registers: BTreeMap<String, u64>,
     /// These two hold unless the evidence contradicts them, since most reports give neither.
     versions: Vec<VersionRange>,
     cpu_lacks: Vec<Feature>,
+}
+
+/// A POSIX name, which also stands for the Windows exceptions of its kind, or one Windows code.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct SignalName(Signal);
+
+impl TryFrom<String> for SignalName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        Signal::from_name(&name)
+            .map(Self)
+            .ok_or_else(|| format!("`{name}` is no signal; write one like `SIGSEGV` or `0xC0000005`"))
+    }
 }
 
 fn is_among<T: PartialEq>(allowed: &[T], value: Option<T>) -> bool {
@@ -79,7 +95,9 @@ impl Conditions {
         };
         let is_present =
             |feature: &Feature| crash.cpu.as_ref().is_some_and(|cpu| cpu.value.support(feature) == Support::Present);
-        is_among(&self.signal, crash.fault.signal.as_ref().map(|signal| signal.value.to_string()))
+        let signal = crash.fault.signal.as_ref().map(|signal| signal.value);
+        let is_signal = |name: &SignalName| [signal, signal.and_then(Signal::posix)].contains(&Some(name.0));
+        (self.signal.is_empty() || self.signal.iter().any(is_signal))
             && is_among(&self.arch, case.arch)
             && is_among(&self.os, crash.os)
             && is_among(&self.runtime, case.runtime)
@@ -89,6 +107,7 @@ impl Conditions {
             && any_matches(&self.thread, thread)
             && any_matches(&self.message, crash.observations.iter().filter_map(|fact| message_of(&fact.value)))
             && any_matches(&self.instruction, case.instruction.iter().map(|instruction| &instruction.value.mnemonic))
+            && any_matches(&self.compiling, crash.runtime.compiling.iter().map(|method| &method.value))
             && any_matches(&self.loaded, crash.modules.iter().map(|module| module.name()))
             && self.stack.iter().all(on_stack)
             && self.registers.iter().all(|(name, value)| {
@@ -132,6 +151,7 @@ impl Conditions {
             ("activity", self.activity.is_empty()),
             ("message", self.message.is_empty()),
             ("instruction", self.instruction.is_empty()),
+            ("method being compiled", self.compiling.is_empty()),
             ("registers", self.registers.is_empty()),
             ("loaded modules", self.loaded.is_empty()),
         ];

@@ -4,6 +4,7 @@ mod conditions;
 mod version;
 
 use serde::Deserialize;
+use whycrash_isa::Support;
 use whycrash_model::{Cause, Certainty, Feature, KnownIssueMatch};
 
 use crate::case::Case;
@@ -96,7 +97,10 @@ impl KnownIssues {
                 diagnosis.summary.clone_from(&issue.title);
             }
             if diagnosis.missing_features.is_empty() {
-                diagnosis.missing_features.clone_from(&issue.missing_features);
+                let may_lack = |feature: &&Feature| {
+                    case.crash.cpu.as_ref().is_none_or(|cpu| cpu.value.support(feature) != Support::Present)
+                };
+                diagnosis.missing_features.extend(issue.missing_features.iter().filter(may_lack).cloned());
             }
             let upgrade = issue
                 .fixed_in
