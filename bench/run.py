@@ -1,0 +1,52 @@
+"""`whycrash run`: its cost beside a native run, and `--cpu nehalem` beside qemu-user. Needs zstd, qemu-user and pip."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import WHYCRASH, Comparison, measure, shell, workload
+
+WATCH: list[str | Path] = [WHYCRASH, "run", "--"]
+AS_NEHALEM: list[str | Path] = [WHYCRASH, "run", "--cpu", "nehalem", "--"]
+QEMU: list[str | Path] = ["qemu-x86_64", "-cpu", "Nehalem"]
+
+# It has no dispatch, so both CPUs run the same instructions and any difference is the cost of watching.
+PYTHON_JOB: str = """
+table = {}
+for number in range(30_000_000):
+    table[number & 0xffff] = number * number % 1_000_003
+"""
+
+NUMPY_JOB: str = """
+import numpy
+values = numpy.random.default_rng(1).random((700, 700))
+numpy.linalg.solve(values @ values.T + numpy.eye(700), values)
+numpy.fft.fft2(numpy.exp(values))
+numpy.sort(values, axis=None)
+"""
+
+
+def make(folder: Path) -> None:
+    shell(f"'{sys.executable}' -m venv python && python/bin/pip install -q numpy==1.26.4", folder)
+    shell("seq 1500000 > numbers", folder)
+
+
+def compare() -> Iterator[Comparison]:
+    folder = workload("run", make)
+    python = folder / "python/bin/python"
+
+    jobs: list[tuple[str, list[str | Path], float | None, float | None]] = [
+        ("a Python loop", [python, "-c", PYTHON_JOB], 1 / 1.05, 1 / 1.15),
+        ("zstd -19", ["zstd", "-19", "-c", folder / "numbers"], 1 / 1.05, 1 / 1.15),
+        ("500 short processes", ["sh", "-c", "for n in $(seq 500); do /bin/true; done"], None, None),
+        ("a million system calls", ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=500000"], None, None),
+    ]
+    for name, command, watch_target, cpu_target in jobs:
+        native = measure(command)
+        yield Comparison(f"run: {name}", measure(WATCH + command), "native", native, watch_target)
+        yield Comparison(f"run --cpu nehalem: {name}", measure(AS_NEHALEM + command), "native", native, cpu_target)
+
+    for name, program in [("import numpy", "import numpy"), ("a numpy job", NUMPY_JOB)]:
+        command = [python, "-c", program]
+        ours, theirs = measure(AS_NEHALEM + command), measure(QEMU + command, runs=3)
+        yield Comparison(f"run --cpu nehalem: {name}", ours, "qemu-x86_64 -cpu Nehalem", theirs, 2.0)
