@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{audit, cpu, explain, inspect, pack, run, triage};
+use crate::commands::{audit, cpu, explain, generate, inspect, pack, run, triage};
 use crate::output;
 
 /// Names the cause of a crash, shows the proof and says what to do.
@@ -37,6 +37,8 @@ enum Command {
     Inspect(inspect::Arguments),
     /// List the known CPUs, show one, or compare two
     Cpu(cpu::Arguments),
+    /// Print the manual page, or completions for a shell
+    Generate(generate::Arguments),
 }
 
 const BAD_INPUT: u8 = 2;
@@ -63,6 +65,7 @@ pub fn main() -> ExitCode {
         Command::Triage(arguments) => triage::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Cpu(arguments) => cpu::run(arguments),
+        Command::Generate(arguments) => generate::run(arguments, CommandLine::command()),
     };
     outcome.unwrap_or_else(|error| {
         output::warn(format_args!("{error:#}"));

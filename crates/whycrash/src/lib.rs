@@ -5,6 +5,8 @@
 pub mod cli;
 mod commands;
 pub mod files;
+#[cfg(test)]
+mod generated_docs;
 pub mod output;
 pub mod pipeline;
 pub mod servers;

@@ -117,7 +117,7 @@ impl Case<'_> {
         let value = pointer.value;
         let claim = if let Some(poison) = poison_in(value) {
             format!("The value is the pattern that {}.", poison.meaning)
-        } else if self.is_private(value) {
+        } else if self.hides_data() && self.as_text(value).is_some() {
             "The value is ASCII text, so a string probably overwrote it. `--show-data` prints it.".to_owned()
         } else if let Some(text) = self.as_text(value).filter(|text| text.len() >= 6 || self.crash.all_mappings_known) {
             format!("The value is the ASCII text \"{text}\", so a string probably overwrote it.")

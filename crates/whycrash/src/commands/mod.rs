@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod cpu;
 pub mod explain;
+pub mod generate;
 pub mod inspect;
 pub mod pack;
 pub mod run;

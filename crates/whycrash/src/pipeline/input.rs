@@ -139,7 +139,9 @@ impl Evidence {
                 .or_else(|problem| foreign(&format!("a saved report, and {problem}")))
         } else {
             match whycrash_text::read(whole, name).map_err(unreadable)? {
-                pieces if pieces.is_empty() && !is_text(&head) => foreign("neither text, nor a core or minidump"),
+                pieces if !is_text(&head) && !pieces.iter().any(Crash::is_crash) => {
+                    foreign("neither text, nor a core or minidump")
+                }
                 pieces => Ok(Self::Text(pieces)),
             }
         }

@@ -1,0 +1,10 @@
+//! Each rule fires on the facts that it is for, and not on a near miss.
+
+mod builder;
+mod instructions;
+mod memory;
+mod privacy;
+mod robustness;
+mod runtimes;
+mod self_inflicted;
+mod signatures;

@@ -1,0 +1,61 @@
+use whycrash_model::Cause::*;
+use whycrash_model::*;
+
+use crate::builder::{Facts, fault, signal};
+
+fn null_in(frames: &[&str]) -> Facts {
+    fault(Signal::Segv, FaultCode::Unmapped, 0x18).stack(frames)
+}
+
+#[test]
+fn a_fault_in_the_collector_is_a_bad_reference() {
+    null_in(&["libjvm.so!G1ParScanThreadState::trim_queue()"]).suggests(GcBadReference).mentions("VerifyBeforeGC");
+    null_in(&["libjvm.so!jni_GetObjectClass"]).proves(NullDereference);
+    signal(Signal::Fpe).stack(&["libcoreclr.so!WKS::gc_heap::garbage_collect(int)"]).is_undetermined();
+}
+
+#[test]
+fn a_slot_that_points_inside_an_object_is_shown() {
+    let object = HeapObject {
+        range: AddressRange::sized(0x9000_0000, 24),
+        type_name: "byte[2]".into(),
+        data: Some(0x9000_0010),
+    };
+    let slot = |value| {
+        let rejected = Observation::ReferenceRejected {
+            message: "no class".into(),
+            value: Some(value),
+            register: Some("rdx".into()),
+            method: Some("a/B.c()V".into()),
+        };
+        null_in(&["libj9gc29.so!scan"]).observed(rejected).observed(Observation::Object(object.clone()))
+    };
+    slot(0x9000_0010)
+        .proves(GcBadReference)
+        .mentions("points 16 bytes inside a byte[2], at its data")
+        .mentions("-Xjit:exclude={a/B.c*}");
+    assert!(!slot(0x9000_0018).text().contains("inside a"));
+}
+
+#[test]
+fn the_activity_and_its_switch_follow_from_the_stack() {
+    let compiling = null_in(&["libjvm.so!PhaseIdealLoop::build()"])
+        .with(|crash| crash.runtime.compiling = Some(Fact::stated("shop.Cart::add".into(), "test")));
+    assert_eq!(
+        compiling.mentions("-XX:CompileCommand=exclude,shop.Cart::add").report().activity,
+        Some(Activity::JitCompiler)
+    );
+    let activity = |frames| null_in(frames).report().activity;
+    assert_eq!(activity(&["libclrjit.so!", "libcoreclr.so!"]), Some(Activity::JitCompiler));
+    assert_eq!(activity(&["libc.so.6!strlen", "libcodec.so!decode", "libjvm.so!"]), Some(Activity::NativeLibrary));
+    assert_eq!(activity(&["libc.so.6!strlen", "libjvm.so!"]), Some(Activity::Runtime));
+    assert_eq!(activity(&["libc.so.6!strlen", "main"]), None);
+}
+
+#[test]
+fn a_hostile_name_stays_one_word_of_a_command() {
+    signal(Signal::Ill)
+        .instruction("vpxor xmm0, xmm0, xmm0")
+        .stack(&["a; rm -rf $HOME `id`!f"])
+        .mentions("whycrash audit 'a; rm -rf $HOME ?id?'");
+}
