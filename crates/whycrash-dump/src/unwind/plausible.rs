@@ -38,9 +38,16 @@ pub(super) fn may_chain(process: &Process, frame: &Cursor) -> bool {
 }
 
 /// Whether `frame` has the last record of a chain, on a system whose threads all start with one.
+///
+/// It must be in a system library: a program that keeps no chain leaves that record in the register.
 pub(super) fn ends_chain(process: &Process, frame: &Cursor) -> bool {
     let word = |index: u64| process.pointer(frame.fp()?.checked_add(index * process.words.pointer_size as u64)?);
+    let is_system = || {
+        let path = process.module_at(frame.pc()).map(|module| module.id.path.to_lowercase()).unwrap_or_default();
+        path.starts_with("/usr/lib/") || path.contains(":\\windows\\")
+    };
     !frame.exact
+        && is_system()
         && match process.facts.os {
             Some(Os::Macos) => frame.fp() == Some(0) || word(0) == Some(0),
             Some(Os::Windows) => frame.arch == Arch::X86 && word(0) == Some(0) && word(1) == Some(0),

@@ -1,6 +1,7 @@
 //! One request, from its address to an unpacked file.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
@@ -84,7 +85,12 @@ impl Client {
             None => store(body, scratch)?,
         };
         let contents = Bytes::map(file.as_file())?;
-        if contents.starts_with(b"MSCF") { unpack_cabinet(&contents, scratch) } else { Ok(file) }
+        if !contents.starts_with(b"MSCF") {
+            return Ok(file);
+        }
+        // The `cab` crate trusts the sizes in a cabinet, and panics on some damaged ones.
+        let unpacked = catch_unwind(AssertUnwindSafe(|| unpack_cabinet(&contents, scratch)));
+        unpacked.unwrap_or_else(|_| Err(Failure::Broken("a damaged cabinet".to_owned())))
     }
 
     fn agent(&self) -> &Agent {

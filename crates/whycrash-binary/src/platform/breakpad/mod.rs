@@ -7,6 +7,9 @@ use self::index::{Fields, Index, Record};
 use super::labels::LONGEST_UNSIZED_FUNCTION;
 use crate::{Bytes, Call, Names, Symbol, SymbolKind, demangle};
 
+/// Mach-O has a public symbol for its header.
+const HEADER: u64 = 0;
+
 /// A `.sym` file.
 pub(super) struct Breakpad {
     text: Bytes,
@@ -54,7 +57,7 @@ impl Breakpad {
 
     /// A `PUBLIC` record has no size. It reaches no further than the next function that any record tells of.
     fn public_at(&self, offset: u64) -> Option<Record<'_>> {
-        let public = self.publics.up_to(&self.text, offset).next()?;
+        let public = self.publics.up_to(&self.text, offset).next().filter(|public| public.key != HEADER)?;
         let starts_between =
             |index: &Index| index.up_to(&self.text, offset).next().is_some_and(|record| record.key > public.key);
         // On Windows one function may have several ranges of unwind rules.
