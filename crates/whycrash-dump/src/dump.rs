@@ -11,6 +11,7 @@ use whycrash_isa::{Arch, Registers};
 use whycrash_model::{Crash, Fault, Observation, Signal, Thread};
 
 use crate::elf_core::ElfCore;
+use crate::pack::Record;
 use crate::runtimes::{self, ManagedRuntime};
 use crate::unwind::{self, Entry, Listing, MOST_LISTED_FRAMES, Unwinder, Walk};
 use crate::{
@@ -38,6 +39,7 @@ pub enum Threads {
 pub struct Dump {
     process: Process,
     core: Option<ElfCore>,
+    packed: Option<Record>,
     runtimes: Vec<Box<dyn ManagedRuntime>>,
 }
 
@@ -79,7 +81,11 @@ impl Dump {
     pub fn from_source(source: Source, files: Arc<Modules>) -> Result<Self, Error> {
         let (prefix, source) = (source.bytes(0, PREFIX_SIZE), Arc::new(source));
         if ElfCore::recognises(&prefix) {
-            let core = ElfCore::parse(source)?;
+            let core = ElfCore::parse(Arc::clone(&source))?;
+            if let Some(record) = Record::read(&core, &source.name)? {
+                let process = record.process(&core, files);
+                return Ok(Self { process, core: Some(core), packed: Some(record), runtimes: Vec::new() });
+            }
             let dump = Self::from_process(core.process(files)?);
             Ok(Self { core: Some(core), ..dump })
         } else if minidump::is_minidump(&prefix) {
@@ -91,7 +97,7 @@ impl Dump {
 
     /// Takes a process that a reader has filled in.
     pub fn from_process(process: Process) -> Self {
-        Self { runtimes: runtimes::recognise(&process), process, core: None }
+        Self { runtimes: runtimes::recognise(&process), process, core: None, packed: None }
     }
 
     /// The process that it shows.
@@ -104,6 +110,10 @@ impl Dump {
         self.core.as_ref()
     }
 
+    pub(crate) fn packed(&self) -> Option<&Record> {
+        self.packed.as_ref()
+    }
+
     pub(crate) fn runtimes(&self) -> &[Box<dyn ManagedRuntime>] {
         &self.runtimes
     }
@@ -111,6 +121,9 @@ impl Dump {
     /// The facts of the crash, with the crashed thread first.
     pub fn crash(&self, threads: Threads) -> Crash {
         let process = &self.process;
+        if let Some(record) = &self.packed {
+            return record.crash(process, threads);
+        }
         let source = process.dumped().source();
         let mut crash = Crash { inputs: vec![source.name.clone()], holds_private_data: true, ..process.facts.clone() };
         crash.modules.splice(..0, process.modules().iter().map(|module| module.describe()));

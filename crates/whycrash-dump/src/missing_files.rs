@@ -6,6 +6,7 @@ use crate::{LoadedModule, Process};
 
 /// How many missing modules are named.
 const MOST_NAMED: usize = 4;
+pub(crate) const NO_SYMBOL: &str = "has no symbol for the faulting code.";
 const SUPPLY: &str =
     "Pass `--sysroot DIR` with a copy of the crashed machine's files, or `--symbols DIR` with a folder that holds";
 
@@ -46,7 +47,7 @@ pub(crate) fn note(process: &Process, modules: &[&LoadedModule], crash: &mut Cra
         .and_then(|frame| process.module_at(frame.pc?.0));
     if let Some(module) = unnamed.filter(|module| process.file(module).executable().is_some()) {
         crash.note_gap(
-            format!("{}{} has no symbol for the faulting code.", module.name(), build(module)),
+            format!("{}{} {NO_SYMBOL}", module.name(), build(module)),
             Some("Pass `--symbols DIR` with a folder that holds its debug file or an unstripped copy.".into()),
         );
     }

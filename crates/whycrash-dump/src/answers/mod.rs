@@ -16,6 +16,10 @@ const COMPARED_CODE: u64 = 32;
 impl Inspector for Dump {
     fn answer(&self, crash: &Crash, question: &Question) -> Vec<Fact<Observation>> {
         let process = self.process();
+        // A packed core holds its answers. Only debug files, which its machine may have lacked, can add to them.
+        if self.packed().is_some() && !matches!(question, Question::Variable(_) | Question::Symbol(_)) {
+            return Vec::new();
+        }
         let answer = match question {
             Question::Variable(register) => variable(process, crash, register),
             Question::Object(address) => object(self, *address),

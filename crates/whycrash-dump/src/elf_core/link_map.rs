@@ -11,21 +11,23 @@ const MOST_ENTRIES: usize = 1 << 16;
 const LOADER_SIZE: u64 = 0x24_0000;
 
 /// The public fields of `struct link_map`.
-pub(super) struct Entry {
+pub(crate) struct Entry {
+    pub address: u64,
     pub load_bias: u64,
     pub name: u64,
     pub dynamic_section: u64,
 }
 
 /// The program and then its libraries. Empty for a static program.
-pub(super) fn entries(core: &ElfCore, process: &Process) -> Vec<Entry> {
+pub(crate) fn entries(core: &ElfCore, process: &Process) -> Vec<Entry> {
     let mut seen = FxHashSet::default();
-    let mut next = first_entry(core, process);
+    let mut next =
+        r_debug(core, process).and_then(|list| process.pointer(list.checked_add(core.words.pointer_size as u64)?));
     std::iter::from_fn(|| {
         let address = next.filter(|&address| address != 0 && seen.insert(address))?;
         let bytes = process.bytes(address, 4 * core.words.pointer_size);
         let mut fields = core.words.each(&bytes);
-        let entry = Entry { load_bias: fields.next()?, name: fields.next()?, dynamic_section: fields.next()? };
+        let entry = Entry { address, load_bias: fields.next()?, name: fields.next()?, dynamic_section: fields.next()? };
         next = fields.next();
         Some(entry)
     })
@@ -35,19 +37,18 @@ pub(super) fn entries(core: &ElfCore, process: &Process) -> Vec<Entry> {
 
 /// Finds `r_debug` in the loader's data by its content: a version, the list, a function of the loader, a state and
 /// the loader's base. The usual way, through `DT_DEBUG`, needs program headers, which qemu may leave out.
-fn first_entry(core: &ElfCore, process: &Process) -> Option<u64> {
+pub(crate) fn r_debug(core: &ElfCore, process: &Process) -> Option<u64> {
     let base = core.auxiliary(auxiliary::BASE)?;
     let (words, size) = (core.words, core.words.pointer_size);
     let in_loader = |address: u64| address.wrapping_sub(base) < LOADER_SIZE;
-    let data = core.loads.iter().filter(|load| load.permissions.write && in_loader(load.range.start));
-    data.map(|load| process.dumped().bytes(load.range.start, load.range.size().min(LOADER_SIZE) as usize)).find_map(
-        |bytes| {
-            let is_r_debug = |&at: &usize| {
-                words.word(&bytes, at + 4 * size) == Some(base)
-                    && matches!(words.u32(&bytes, at), Some(1 | 2))
-                    && words.word(&bytes, at + 2 * size).is_some_and(in_loader)
-            };
-            words.word(&bytes, (0..bytes.len()).step_by(size).find(is_r_debug)? + size)
-        },
-    )
+    let mut data = core.loads.iter().filter(|load| load.permissions.write && in_loader(load.range.start));
+    data.find_map(|load| {
+        let bytes = process.dumped().bytes(load.range.start, load.range.size().min(LOADER_SIZE) as usize);
+        let is_r_debug = |&at: &usize| {
+            words.word(&bytes, at + 4 * size) == Some(base)
+                && matches!(words.u32(&bytes, at), Some(1 | 2))
+                && words.word(&bytes, at + 2 * size).is_some_and(in_loader)
+        };
+        Some(load.range.start + (0..bytes.len()).step_by(size).find(is_r_debug)? as u64)
+    })
 }

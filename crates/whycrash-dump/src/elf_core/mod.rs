@@ -2,7 +2,7 @@
 
 mod cpu;
 mod headers;
-mod link_map;
+pub(crate) mod link_map;
 mod mappings;
 mod modules;
 mod status;
@@ -18,6 +18,7 @@ use whycrash_model::{AddressRange, Crash, Observation, Os, Permissions};
 use crate::{DumpedMemory, Error, Process, Segment, Source, Words};
 use headers::Header;
 pub use headers::Note;
+pub(crate) use modules::headers_size;
 
 /// The most segments that a core may have. Linux allows 65,530 mappings by default, and some systems 1,048,576.
 pub const MOST_SEGMENTS: usize = 1 << 21;
@@ -151,6 +152,19 @@ impl ElfCore {
     pub fn auxiliary(&self, key: u64) -> Option<u64> {
         let pair = self.auxiliary_vector.chunks_exact(2).find(|pair| pair[0] == key)?;
         Some(pair[1]).filter(|&value| value != 0)
+    }
+
+    pub(crate) fn source(&self) -> Arc<Source> {
+        Arc::clone(&self.source)
+    }
+
+    pub(crate) fn vdso(&self) -> Option<u64> {
+        self.auxiliary(auxiliary::VDSO)
+    }
+
+    /// Its threads, the crashed one first.
+    pub(crate) fn threads(&self) -> Vec<crate::ThreadState> {
+        status::read(self, &mut Crash { arch: self.arch, ..Crash::default() })
     }
 
     /// The notes that Linux defines. Other owners use the same numbers for other things.

@@ -132,3 +132,14 @@ fn identify(process: &Process, path: &str, first_page: &[u8]) -> ModuleId {
     let dump_folder = process.dumped().source().path.as_deref().and_then(Path::parent).map(Path::to_owned);
     ModuleId { dump_folder, ..ModuleId::elf(path, process.arch(), first_page) }
 }
+
+/// How many bytes at `base` hold a module's headers, and the notes and loader's name in its first page.
+pub(crate) fn headers_size(process: &Process, base: u64) -> u64 {
+    let read = |offset: u64, size| process.dumped().bytes(base.saturating_add(offset), size);
+    let Some(header) = Header::read(&read, MOST_PROGRAM_HEADERS) else { return 0 };
+    let parts = header.of_kind(elf::PT_NOTE).chain(header.of_kind(elf::PT_INTERP));
+    let ends =
+        parts.map(|part| part.file_offset.saturating_add(part.file_size)).filter(|end| *end <= FIRST_PAGE as u64);
+    let (header_size, entry_size) = if header.words.pointer_size == 8 { (64, 56) } else { (52, 32) };
+    ends.fold(header_size + entry_size * header.program_headers.len() as u64, u64::max)
+}

@@ -25,6 +25,14 @@ impl Words {
         Some(if self.big_endian { field.iter().fold(0, append) } else { field.iter().rev().fold(0, append) })
     }
 
+    /// Writes the low bytes of `value` over `field`, which has at most 8.
+    pub fn store(self, value: u64, field: &mut [u8]) {
+        field.copy_from_slice(&value.to_le_bytes()[..field.len()]);
+        if self.big_endian {
+            field.reverse();
+        }
+    }
+
     /// The 32-bit integer at `offset`.
     pub fn u32(self, bytes: &[u8], offset: usize) -> Option<u32> {
         self.unsigned(bytes, offset, 4).map(|value| value as u32)

@@ -33,6 +33,8 @@ pub(crate) struct Walk {
     pub interruptions: Vec<Interruption>,
     /// The position in `order` and the stack pointer of the first few frames, and of those after each signal frame.
     pub stack_pointers: Vec<(usize, u64)>,
+    /// The stack pointer of the outermost frame.
+    pub last_stack_pointer: u64,
     /// Whether a limit ended the walk.
     pub is_cut: bool,
     native: FxHashMap<(u64, u64, u8), u32>,
@@ -76,6 +78,7 @@ impl Walk {
 
     fn note_stack_pointer(&mut self, sp: u64) {
         const FIRST_FEW: usize = 8;
+        self.last_stack_pointer = sp;
         let start = self.interruptions.last().map_or(0, |interruption| interruption.position);
         if self.order.len() < start + FIRST_FEW {
             self.stack_pointers.push((self.order.len(), sp));
