@@ -211,8 +211,8 @@ impl Dump {
     /// Folds the frames before `position` as those of handlers, and the rest as the thread's own.
     fn fold(&self, state: &ThreadState, walk: &Walk, position: usize, limit: usize) -> Unwound {
         let (handlers, own) = walk.order.split_at(position.min(walk.order.len()));
-        let own_stack_pointers = walk.stack_pointers.iter().filter(|(at, _)| *at >= position).map(|(_, sp)| *sp);
-        let stack = state.stack.or_else(|| stack_extent::find(&self.process, &own_stack_pointers.collect::<Vec<_>>()));
+        let stack_pointers = walk.stack_pointers.iter().filter(|(at, _)| *at >= position).map(|(_, sp)| *sp);
+        let stack = stack_extent::find(&self.process, state, &stack_pointers.collect::<Vec<_>>());
         Unwound {
             thread: Thread { stack, crashed: false, ..self.bare_thread(state) },
             frames: Listing::fold(&walk.entries, own, limit),

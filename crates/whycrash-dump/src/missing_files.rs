@@ -1,5 +1,6 @@
 //! Says which files the stacks lack, and how to supply them.
 
+use rustc_hash::FxHashMap;
 use whycrash_model::Crash;
 
 use crate::{LoadedModule, Process};
@@ -13,15 +14,27 @@ const SUPPLY: &str =
 /// Notes a gap for each of `modules` whose file is missing or of another build, and for a fault that has no name.
 pub(crate) fn note(process: &Process, modules: &[&LoadedModule], crash: &mut Crash) {
     let mut missing = Vec::new();
+    // The code that called `main` is the same in every crash.
+    let own_frames = crash.threads.iter().flat_map(|thread| {
+        let main = thread.frames.iter().position(|frame| frame.function.as_deref() == Some("main"));
+        thread.frames.iter().take(main.map_or(usize::MAX, |main| main + 1))
+    });
+    let mut has_names: FxHashMap<String, bool> = FxHashMap::default();
+    for (name, frame) in own_frames.filter_map(|frame| Some((frame.module.clone()?, frame))) {
+        *has_names.entry(name).or_default() |= frame.function.is_some();
+    }
     for &module in modules {
+        let Some(&is_named) = has_names.get(module.name()) else { continue };
         let file = process.file(module);
-        let is_named =
-            |frame: &whycrash_model::Frame| frame.function.is_some() && frame.module.as_deref() == Some(module.name());
         if let Some(other) = other_build(process, module) {
             let problem =
                 format!("{other} is another build than the one that crashed{}, so it is not used.", build(module));
             crash.note_gap(problem, Some(format!("{SUPPLY} the right {}.", module.name())));
-        } else if file.executable().is_none() && !crash.threads.iter().flat_map(|thread| &thread.frames).any(is_named) {
+        } else if let Some(stale) = file.mismatches().into_iter().find(|mismatch| !mismatch.is_executable) {
+            let problem =
+                format!("{} describes another build of {}, so it is not used.", stale.path.display(), module.name());
+            crash.note_gap(problem, Some("Pass `--symbols DIR` with a folder that holds the right debug file.".into()));
+        } else if file.executable().is_none() && !is_named {
             missing.push(module);
         } else if module.is_unverifiable {
             let problem =
@@ -38,6 +51,10 @@ pub(crate) fn note(process: &Process, modules: &[&LoadedModule], crash: &mut Cra
         let them = if rest.is_empty() { first.name() } else { "them" };
         crash.note_gap(format!("Not found: {}.", names.join(", ")), Some(format!("{SUPPLY} {them}.")));
     }
+    note_unnamed_fault(process, crash);
+}
+
+fn note_unnamed_fault(process: &Process, crash: &mut Crash) {
     // A signal that was raised or sent arrives in the C library, whose names do not matter.
     let is_fault = !crash.fault.code.as_ref().is_some_and(|code| code.value.is_software());
     let unnamed = crash

@@ -1,7 +1,7 @@
 //! What an address is.
 
 use whycrash_binary::Symbol;
-use whycrash_model::{AddressRange, Frame, Mapping, Module, Thread, Trust};
+use whycrash_model::{Frame, Mapping, MappingKind, Module, Thread, Trust};
 
 use crate::runtimes::ManagedPlace;
 use crate::unwind::{self, Site};
@@ -37,7 +37,7 @@ impl Dump {
         stacks.iter().filter_map(|(thread, _)| thread.stack).for_each(|stack| stack_extent::mark(&mut mappings, stack));
         let index = mappings.partition_point(|mapping| mapping.range.end <= address);
         let mapping = mappings.get(index).filter(|mapping| mapping.range.contains(address));
-        let guarded = mapping.filter(|mapping| mapping.kind == whycrash_model::MappingKind::StackGuard);
+        let guarded = mapping.filter(|mapping| mapping.kind == MappingKind::StackGuard);
         let on_stack = guarded.map_or(address, |guard| guard.range.end);
         let site = Site { pc: address, lookup_pc: address, trust: Trust::Context, is_trampoline: false };
         let is_code = process.module_at(address).is_some() && process.is_executable(address);
@@ -65,7 +65,7 @@ impl Dump {
             let interrupted = if state.crashed { self.interrupted_registers(state) } else { Vec::new() };
             let others = interrupted.iter().filter_map(|registers| registers.get(process.arch()?.stack_pointer()));
             for sp in current.into_iter().chain(others) {
-                let stack: Option<AddressRange> = state.stack.or_else(|| stack_extent::find(process, &[sp]));
+                let stack = stack_extent::find(process, state, &[sp]);
                 stacks.push((Thread { stack, ..self.bare_thread(state) }, sp));
             }
         }

@@ -2,7 +2,7 @@
 
 use whycrash_model::{AddressRange, Mapping, MappingKind};
 
-use crate::Process;
+use crate::{Process, ThreadState};
 
 /// How far a stack pointer may have run past the end of its stack when no caller's frame shows where that is.
 const FARTHEST_OVERRUN: u64 = 2 << 20;
@@ -10,9 +10,15 @@ const FARTHEST_OVERRUN: u64 = 2 << 20;
 const LARGEST_GUARD: u64 = 2 << 20;
 
 /// The stack in which these stack pointers lie, innermost first. After an overflow the first are outside it.
-pub(crate) fn find(process: &Process, stack_pointers: &[u64]) -> Option<AddressRange> {
+pub(crate) fn find(process: &Process, thread: &ThreadState, stack_pointers: &[u64]) -> Option<AddressRange> {
+    if thread.stack.is_some() {
+        return thread.stack;
+    }
+    // C libraries keep the thread pointer's block at the top of each stack that they allocate.
+    let is_main = thread.id == process.facts.process.id.map(u64::from);
+    let top = if is_main { process.start_data } else { thread.registers.get("fs_base") };
     let is_writable = |mapping: &&Mapping| mapping.permissions.is_some_and(|permissions| permissions.write);
-    let holder = stack_pointers.iter().find_map(|&sp| process.mapping_at(sp).filter(is_writable));
+    let holder = stack_pointers.iter().chain(&top).find_map(|&sp| process.mapping_at(sp).filter(is_writable));
     let sp = *stack_pointers.first()?;
     let above = || {
         let next = process.mappings_from(sp).iter().take(3).find(is_writable)?;

@@ -3,11 +3,14 @@
 //! `std::terminate` counts as a handler. The frames on the way to it keep pointers to the exception, which is
 //! found among them by the vendor's mark in its unwind header.
 
+use whycrash_isa::InstructionKind;
 use whycrash_model::{Crash, Fact, Observation};
 
 use crate::Process;
 
 const SEARCHED_STACK: usize = 8 << 10;
+/// In instructions.
+const LONGEST_HANDLER: usize = 256;
 const LONGEST_TYPE_NAME: usize = 1024;
 /// `GNUCC++` and `CLNGC++`. The lowest byte is 1 in an exception that rethrows another.
 const VENDORS: [u64; 2] = [0x474e_5543_432b_2b00, 0x434c_4e47_432b_2b00];
@@ -16,26 +19,52 @@ const VENDORS: [u64; 2] = [0x474e_5543_432b_2b00, 0x434c_4e47_432b_2b00];
 mod field {
     /// In an exception that rethrows another, libstdc++ keeps that one's object here.
     pub const TYPE: u64 = 0;
+    pub const TERMINATE_HANDLER: u64 = 24;
     pub const HANDLER_COUNT: u64 = 40;
     pub const LANDING_PAD: u64 = 64;
     pub const UNWIND_HEADER: u64 = 80;
     pub const OBJECT: u64 = 112;
 }
 
-pub(super) struct Thrown {
+struct Thrown {
     type_name: Option<String>,
-    /// Whether the search for a `catch` found one.
-    pub has_handler: bool,
+    /// Where the last `catch` that took it starts. Zero if none has.
+    landing_pad: u64,
+    /// The function that `std::terminate` calls.
+    terminate_handler: u64,
 }
 
-impl Thrown {
-    pub fn observation(self) -> Fact<Observation> {
-        let observation = Observation::UncaughtException { type_name: self.type_name, message: None };
-        Fact::stated(observation, "core: the exception's header")
+/// The exception that ended the process. One whose `catch` block called `abort` did not.
+pub(super) fn uncaught(process: &Process, crash: &Crash) -> Option<Fact<Observation>> {
+    let is_terminating = crash.frames().iter().any(|frame| frame.function.as_deref() == Some("std::terminate"));
+    let is_fatal =
+        |thrown: &Thrown| thrown.landing_pad == 0 || is_terminating || was_caught_to_be_printed(process, thrown);
+    let Thrown { type_name, .. } = being_handled(process, crash).filter(is_fatal)?;
+    Some(Fact::stated(Observation::UncaughtException { type_name, message: None }, "core: the exception's header"))
+}
+
+/// Whether the last `catch` is the terminate handler's own: libstdc++'s rethrows the exception to get its message.
+fn was_caught_to_be_printed(process: &Process, thrown: &Thrown) -> bool {
+    let in_library = |address| process.module_at(address).is_some_and(|module| module.name().starts_with("libstdc++"));
+    if in_library(thrown.terminate_handler) {
+        return in_library(thrown.landing_pad);
     }
+    let (Some(handler), Some(catcher)) =
+        (process.function_at(thrown.terminate_handler), process.function_at(thrown.landing_pad))
+    else {
+        return false;
+    };
+    // GCC moves the code that throws and catches out of its function, and jumps there.
+    let next =
+        |&at: &u64| at.checked_add(process.instruction_at(at)?.length? as u64).filter(|&at| handler.contains(at));
+    let code = std::iter::successors(Some(handler.start), next)
+        .take(LONGEST_HANDLER)
+        .filter_map(|at| process.instruction_at(at));
+    let mut jumps = code.filter(|instruction| instruction.kind == InstructionKind::Jump).filter_map(|jump| jump.target);
+    handler == catcher || jumps.any(|target| catcher.contains(target))
 }
 
-pub(super) fn being_handled(process: &Process, crash: &Crash) -> Option<Thrown> {
+fn being_handled(process: &Process, crash: &Crash) -> Option<Thrown> {
     let arch = crash.arch.filter(|arch| arch.pointer_size() == 8)?;
     let registers = &crash.fault.registers.as_ref()?.value;
     let stack = process.dumped().bytes(registers.get(arch.stack_pointer())?, SEARCHED_STACK);
@@ -60,7 +89,8 @@ fn read(process: &Process, header: u64) -> Option<Thrown> {
         _ => Some(header),
     };
     let type_name = primary.and_then(|header| type_name(process, process.pointer(header.wrapping_add(field::TYPE))?));
-    Some(Thrown { type_name, has_handler: process.pointer(at(field::LANDING_PAD))? != 0 })
+    let landing_pad = process.pointer(at(field::LANDING_PAD))?;
+    Some(Thrown { type_name, landing_pad, terminate_handler: process.pointer(at(field::TERMINATE_HANDLER))? })
 }
 
 /// A `std::type_info` has a pointer to its mangled name after that to its virtual table.

@@ -27,7 +27,7 @@ impl Inspector for Dump {
             Question::CodeIntegrity => crash.pc().and_then(|pc| changed_code(process, pc)),
             Question::FileSize(path) => file_size(process, path),
             Question::FloatMaskChangers => return float_mask::changers(process),
-            Question::ThrownException => exception::being_handled(process, crash).map(|thrown| thrown.observation()),
+            Question::ThrownException => exception::uncaught(process, crash),
             Question::Guard(_) => None,
         };
         answer.into_iter().collect()
@@ -38,8 +38,7 @@ impl Inspector for Dump {
 pub(crate) fn add_last_words(process: &Process, crash: &mut Crash) {
     if crash.fault.signal.as_ref().is_some_and(|signal| signal.value == Signal::Abrt) {
         crash.observations.extend(abort_message::find(process));
-        let uncaught = exception::being_handled(process, crash).filter(|thrown| !thrown.has_handler);
-        crash.observations.extend(uncaught.map(|thrown| thrown.observation()));
+        crash.observations.extend(exception::uncaught(process, crash));
     }
 }
 

@@ -12,7 +12,9 @@ use crate::{LoadedModule, Process};
 
 /// The most modules that are listed.
 const MOST_MODULES: usize = 1 << 14;
-/// As much of a module's start as every kernel dumps. Its headers and build id lie in it.
+/// Holds the headers and the build id of an ordinary module.
+const HEADERS_SIZE: u64 = 1024;
+/// As much of a module's start as every kernel dumps.
 const FIRST_PAGE: usize = 4096;
 const MOST_PROGRAM_HEADERS: usize = 64;
 const LONGEST_PATH: usize = 4096;
@@ -54,7 +56,7 @@ fn from_mapped_files(process: &Process) -> Vec<LoadedModule> {
         }
         let own = own_mappings(&mappings[index..]);
         let runs = |mapping: &Mapping| mapping.permissions.map(|permissions| permissions.execute);
-        if process.dumped().segment_at(base).is_some() {
+        if process.dumped().holds(AddressRange::sized(base, HEADERS_SIZE)) {
             // A symbolizer maps ELF files too, whole and read-only.
             let is_loaded = |module: &LoadedModule| {
                 let inside = own.iter().take_while(|mapping| mapping.range.start < module.range.end);

@@ -127,6 +127,16 @@ impl Process {
         Some((symbol, distance))
     }
 
+    /// The addresses of the function that covers `address`, by the unwind tables.
+    pub fn function_at(&self, address: u64) -> Option<AddressRange> {
+        let module = self.module_at(address)?;
+        let offsets = self.file(module).function_at(address - module.range.start)?;
+        Some(AddressRange::sized(
+            module.range.start.checked_add(offsets.start)?,
+            offsets.end.saturating_sub(offsets.start),
+        ))
+    }
+
     /// Whether `address` may hold code. Where the dump does not say, the module's file does.
     pub fn is_executable(&self, address: u64) -> bool {
         if let Some(permissions) = self.mapping_at(address).and_then(|mapping| mapping.permissions) {

@@ -195,9 +195,7 @@ impl<'a> Guess<'a> {
     }
 
     fn function_start(&self, frame: &Cursor) -> Option<u64> {
-        let module = self.process.module_at(frame.lookup_pc())?;
-        let offsets = self.process.file(module).function_at(frame.lookup_pc() - module.range.start)?;
-        module.range.start.checked_add(offsets.start)
+        Some(self.process.function_at(frame.lookup_pc())?.start)
     }
 
     /// The target of the direct call that returns to `address`.

@@ -15,6 +15,7 @@ pub const MOST_FRAMES: usize = 1 << 21;
 /// The most steps for all threads together, a searched kilobyte counting as one. Past it, walks are short.
 const MOST_STEPS: usize = 4 * MOST_FRAMES;
 const SHORT_WALK: usize = 16;
+const FIRST_FEW: usize = 8;
 /// How often a walk may go down the address space, or stay in place, as it does between stacks and out of leaves.
 const MOST_STACK_SWITCHES: usize = 256;
 /// Past this many frames from searching, the rest is noise.
@@ -76,11 +77,14 @@ impl Walk {
         }
     }
 
+    /// Whether few frames have been listed since the thread's registers, or those of a signal frame.
+    fn is_near_start(&self) -> bool {
+        self.order.len() < self.interruptions.last().map_or(0, |interruption| interruption.position) + FIRST_FEW
+    }
+
     fn note_stack_pointer(&mut self, sp: u64) {
-        const FIRST_FEW: usize = 8;
         self.last_stack_pointer = sp;
-        let start = self.interruptions.last().map_or(0, |interruption| interruption.position);
-        if self.order.len() < start + FIRST_FEW {
+        if self.is_near_start() {
             self.stack_pointers.push((self.order.len(), sp));
         }
     }
@@ -125,13 +129,21 @@ impl<'a> Unwinder<'a> {
             walk.note_stack_pointer(cursor.sp());
             next = self.leave(&cursor, trust, &mut walkers, &mut walk).filter(|(caller, _)| {
                 let may_switch = switches.len() < MOST_STACK_SWITCHES;
+                // After an overflow, only the innermost frames lie outside the stack.
+                let is_on_a_stack = || caller.exact || walk.is_near_start() || self.may_be_mapped(caller.sp());
                 searched < MOST_SEARCHED_FRAMES
+                    && is_on_a_stack()
                     && (caller.pc() != 0 || caller.exact)
                     && (caller.sp() > cursor.sp() || may_switch && switches.insert((caller.pc(), caller.sp())))
             });
         }
         walkers.iter_mut().for_each(|walker| walk.push_managed(walker.remaining()));
         walk
+    }
+
+    fn may_be_mapped(&self, sp: u64) -> bool {
+        // The outermost frame may be empty, at the very end of its stack.
+        !self.process.facts.all_mappings_known || self.process.mapping_at(sp.wrapping_sub(1)).is_some()
     }
 
     /// Lists a frame, and returns its caller.

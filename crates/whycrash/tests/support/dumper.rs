@@ -38,7 +38,7 @@ impl Dumper {
     }
 
     /// Runs `program` in `folder`, and leaves its core there as `core`.
-    pub(super) fn dump(self, program: &Path, arguments: &[&str], folder: &Path) {
+    pub fn dump(self, program: &Path, arguments: &[&str], folder: &Path) {
         let launch = match self {
             Self::Kernel => "ulimit -c unlimited; exec".into(),
             Self::Gdb => {

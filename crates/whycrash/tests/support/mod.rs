@@ -67,7 +67,14 @@ pub fn core_of(program: &Path, arguments: &[&str], dumper: Dumper) -> PathBuf {
 
 /// Runs whycrash.
 pub fn whycrash(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_whycrash")).args(arguments).env("NO_COLOR", "1").output().unwrap()
+    command().args(arguments).output().unwrap()
+}
+
+/// whycrash, without colour or any symbol server of the user's.
+pub fn command() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_whycrash"));
+    command.env("NO_COLOR", "1").env_remove("DEBUGINFOD_URLS").env_remove("_NT_SYMBOL_PATH");
+    command
 }
 
 /// The JSON of the first crash in `input`.

@@ -19,14 +19,14 @@ struct Basket {
     std::vector<int> prices;
 };
 
-template <typename Item> KEPT long price_of(const Item *const volatile &item) { return item->total() + 1; }
+template <typename Item> KEPT long price_of(const Item *item) { return item->total() + 1; }
 } // namespace shop
 
 KEPT void uncaught_standard() { sink = std::vector<int>(1).at(sink + 5); }
 KEPT void uncaught_own() { if (!sink) throw shop::OutOfStock{4}; }
 KEPT void through_noexcept() noexcept { uncaught_own(); sink = 1; }
 KEPT void allocation_fails() { sink = reinterpret_cast<long>(new char[(1UL << 60) + sink]); }
-KEPT void null_object() { sink = shop::price_of<shop::Basket>(nullptr); }
+KEPT void null_object() { sink = shop::price_of(reinterpret_cast<shop::Basket *>(sink)); }
 
 KEPT void rethrown() {
     std::exception_ptr kept;

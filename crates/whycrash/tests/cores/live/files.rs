@@ -1,0 +1,69 @@
+//! Libraries that change, move or lose their symbols after a crash.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{self, Dumper, run_tool};
+
+const HOST: &str = "int plugin_run(int *); int main(void) { return plugin_run(0); }";
+const PLUGIN: &str = "static int load(int *at) { return *at; } int plugin_run(int *at) { return load(at) + 1; }";
+const OTHER_PLUGIN: &str =
+    "int unrelated(int n) { return n * n * n + 7; } int plugin_run(int *at) { return unrelated(2); }";
+
+fn build_plugin(folder: &Path, source: &str, flags: &[&str]) {
+    fs::write(folder.join("plugin.c"), source).unwrap();
+    run_tool(
+        Command::new("cc")
+            .args(["-g", "-shared", "-fPIC", "plugin.c", "-o", "libplugin.so"])
+            .args(flags)
+            .current_dir(folder),
+    );
+}
+
+/// The core of a program in `folder` that crashed in its library.
+fn crash_in_plugin(folder: &Path, flags: &[&str]) -> PathBuf {
+    build_plugin(folder, PLUGIN, flags);
+    fs::write(folder.join("host.c"), HOST).unwrap();
+    run_tool(
+        Command::new("cc").args(["host.c", "-o", "host", "-L.", "-lplugin", "-Wl,-rpath,$ORIGIN"]).current_dir(folder),
+    );
+    Dumper::native().dump(&folder.join("host"), &[], folder);
+    folder.join("core")
+}
+
+#[test]
+#[ignore = "needs kernel cores or gdb"]
+fn a_replaced_library_lends_no_name_and_no_instruction() {
+    for flags in [["-Wl,--build-id"], ["-Wl,--build-id=none"]] {
+        let folder = tempfile::tempdir().unwrap();
+        let core = crash_in_plugin(folder.path(), &flags);
+        assert_eq!(support::explain(&core, &[])["fault"]["function"], "load");
+        build_plugin(folder.path(), OTHER_PLUGIN, &flags);
+        let crash = support::explain(&core, &[]);
+        assert_eq!(crash["fault"]["module"], "libplugin.so");
+        assert!(crash["fault"]["function"].is_null() && crash["fault"]["instruction"].is_null(), "{crash}");
+        assert!(crash["gaps"].to_string().contains("another build"), "{crash}");
+        assert!(support::functions(&crash["threads"][0]).contains(&"main"), "{crash}");
+    }
+}
+
+#[test]
+#[ignore = "needs kernel cores or gdb"]
+fn a_stripped_library_is_named_from_its_separate_debug_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let core = crash_in_plugin(folder.path(), &["-Wl,--build-id"]);
+    let symbols = tempfile::tempdir().unwrap();
+    let library = folder.path().join("libplugin.so");
+    let debug_file = symbols.path().join("libplugin.so.debug");
+    run_tool(
+        Command::new("objcopy").args(["--only-keep-debug", "--compress-debug-sections"]).arg(&library).arg(debug_file),
+    );
+    run_tool(Command::new("strip").arg(&library));
+
+    let stripped = support::explain(&core, &[]);
+    assert_eq!(support::functions(&stripped["threads"][0])[..3], ["??", "plugin_run", "main"]);
+    assert!(stripped["gaps"].to_string().contains("--symbols"), "{stripped}");
+    let named = support::explain(&core, &["--symbols", symbols.path().to_str().unwrap()]);
+    assert_eq!((&named["fault"]["function"], &named["threads"][0]["frames"][0]["line"]), (&"load".into(), &1.into()));
+}
