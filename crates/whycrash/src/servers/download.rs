@@ -88,7 +88,7 @@ impl Client {
         if !contents.starts_with(b"MSCF") {
             return Ok(file);
         }
-        // The `cab` crate trusts the sizes in a cabinet, and panics on some damaged ones.
+        // The cabinet comes from the network, and a panic in its decoder must not cost the report.
         let unpacked = catch_unwind(AssertUnwindSafe(|| unpack_cabinet(&contents, scratch)));
         unpacked.unwrap_or_else(|_| Err(Failure::Broken("a damaged cabinet".to_owned())))
     }

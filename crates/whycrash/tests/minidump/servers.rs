@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{Cursor, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Barrier;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -12,7 +13,7 @@ use crate::breakpad::{FRAMES, RECORDS, linux_crash, symbols};
 use crate::builder::{BASE, Builder, DEBUG_ID, Processor, WINDOWS, cause, frames, mentions};
 use crate::loopback::{Reply, Server, closed_port};
 use crate::support::{run_tool, test_file};
-use crate::wine::fixture;
+use crate::wine::{fixture, identity, offset_in_real_dump, with_pdb_record};
 
 /// A user with an empty cache and no other environment.
 pub struct User(pub TempDir);
@@ -41,19 +42,10 @@ impl User {
 
 /// The keys of the fixture's executable and PDB, from the executable's own headers.
 fn store_keys() -> [String; 2] {
-    let file = fixture("crasher.exe");
-    let number =
-        |at: usize, size: usize| file[at..at + size].iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
-    let (header, guid) = (number(0x3c, 4), file.windows(4).position(|bytes| bytes == b"RSDS").unwrap() + 4);
-    let fields = format!("{:08X}{:04X}{:04X}", number(guid, 4), number(guid + 4, 2), number(guid + 6, 2));
-    [
-        format!("/crasher.exe/{:08X}{:x}/crasher.exe", number(header + 8, 4), number(header + 80, 4)),
-        format!(
-            "/crasher.pdb/{fields}{}{:X}/crasher.pdb",
-            hex::encode_upper(&file[guid + 8..][..8]),
-            number(guid + 16, 4)
-        ),
-    ]
+    let ((time, size), mut record) = identity();
+    [4..8, 8..10, 10..12].into_iter().for_each(|field| record[field].reverse());
+    let pdb = format!("/crasher.pdb/{}{:X}/crasher.pdb", hex::encode_upper(&record[4..20]), record[20]);
+    [format!("/crasher.exe/{time:08X}{size:x}/crasher.exe"), pdb]
 }
 
 /// A server with the fixture's two files, each of which it sends through `deliver`.
@@ -84,6 +76,27 @@ fn fetches_what_the_stack_needs_and_then_works_offline() {
 
     assert!(is_named(&user.explain_null(&["--offline", "--symbol-server", &server.url], &[])));
     assert_eq!(server.requests(), requests);
+}
+
+#[test]
+fn debug_files_are_fetched_side_by_side() {
+    // Neither PDB is answered for until both have been asked for.
+    let both = Barrier::new(2);
+    let server = Server::new(move |path| match path.rsplit('/').next().unwrap() {
+        "crasher.exe" => Reply::File(fixture("crasher.exe")),
+        "crasher.pdb" if path != path.to_lowercase() => {
+            both.wait();
+            Reply::File(fixture("crasher.pdb"))
+        }
+        _ => Reply::Status(404),
+    });
+    let ((stamp, mut record), other_base) = (identity(), 2 * BASE);
+    record[20] += 1;
+    let dump = with_pdb_record(|_| {}, &[other_base + offset_in_real_dump(1), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    let user = User::new();
+    let dump = dump.module_with("D:\\crasher.exe", other_base, stamp, &record).write(user.0.path());
+    let crash = user.explain(&dump, &["--symbol-server", &server.url, "--server-timeout", "10"], &[]);
+    assert!(crash["fault"]["function"] == "shop::average" && !mentions(&crash, "timed out"), "{crash:#}");
 }
 
 #[test]

@@ -90,21 +90,24 @@ fn the_executable_alone_unwinds_and_names_nothing() {
     assert_eq!(found, ["crasher.exe", "crasher.exe", "crasher.exe", "kernel32.dll"]);
 }
 
-/// A dump of the fixture's program as Windows would write it: wine leaves out the record that identifies the PDB.
-fn with_pdb_record(change: impl Fn(&mut Vec<u8>), stack: &[u64]) -> Builder {
+/// The fixture's time stamp and size, and the record that identifies its PDB. Wine's dumps lack that record.
+pub fn identity() -> ((u64, u64), Vec<u8>) {
     let file = fixture("crasher.exe");
     let record = file.windows(4).position(|bytes| bytes == b"RSDS").unwrap();
-    let mut record = file[record..][..24 + "crasher.pdb\0".len()].to_vec();
+    let field = |at: usize| u32::from_le_bytes(*file[usize::from(file[0x3c]) + at..].first_chunk().unwrap()).into();
+    ((field(8), field(80)), file[record..][..24 + "crasher.pdb\0".len()].to_vec())
+}
+
+/// A dump of the fixture's floating-point trap, as Windows would write it.
+pub fn with_pdb_record(change: impl Fn(&mut Vec<u8>), stack: &[u64]) -> Builder {
+    let (stamp, mut record) = identity();
     change(&mut record);
-    let header = usize::from(file[0x3c]);
-    let field = |at: usize| u32::from_le_bytes(*file[header + at..].first_chunk().unwrap()).into();
     let pc = BASE + offset_in_real_dump(0);
-    let dump =
-        Builder::new(WINDOWS, Processor::X64, pc).module_with("crasher.exe", BASE, (field(8), field(80)), &record);
+    let dump = Builder::new(WINDOWS, Processor::X64, pc).module_with("crasher.exe", BASE, stamp, &record);
     dump.stack(stack).exception(0xc000_008e, 0, pc, &[])
 }
 
-fn offset_in_real_dump(frame: usize) -> u64 {
+pub fn offset_in_real_dump(frame: usize) -> u64 {
     let crash = explain_with("float", BOTH);
     u64::from_str_radix(&crash["threads"][0]["frames"][frame]["module_offset"].as_str().unwrap()[2..], 16).unwrap()
 }
