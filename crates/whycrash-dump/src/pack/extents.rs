@@ -113,7 +113,7 @@ fn stacks_of(process: &Process, unwinder: &mut Unwinder<'_>, thread: &ThreadStat
         let from = &walk.stack_pointers[walk.stack_pointers.partition_point(|(at, _)| *at < position)..];
         let first_few: Vec<u64> = from.iter().take(8).map(|(_, sp)| *sp).collect();
         let start = first_few.first()?.saturating_sub(RED_ZONE);
-        let own = stack_extent::find(process, &first_few);
+        let own = stack_extent::find(process, thread, &first_few);
         let mapping = own.or_else(|| Some(process.mapping_at(first_few[0])?.range))?;
         let outermost = handler_end.unwrap_or(walk.last_stack_pointer).clamp(mapping.start, mapping.end);
         let is_main = process.mapping_at(mapping.start).is_some_and(|mapping| mapping.kind == MappingKind::Stack);
