@@ -22,7 +22,8 @@ use self::pdb::Pdb;
 use self::pe::Image;
 pub use self::pe::lay_out_as_file;
 use crate::{
-    Bytes, Call, FileKind, Format, Mismatch, Names, ObjectFile, Search, Step, Symbol, Tables, UnwindFrame, Unwinder,
+    Bytes, Call, FileKind, Format, Mismatch, ModuleFile, Names, ObjectFile, Search, Step, Symbol, Tables, UnwindFrame,
+    Unwinder,
 };
 
 /// Adds the unwind rules that a PE or Mach-O file holds itself.
@@ -99,6 +100,10 @@ impl<T: Names> Names for Shared<T> {
 
     fn calls_at(&self, offset: u64) -> Vec<Call> {
         self.0.calls_at(offset)
+    }
+
+    fn variable_in(&self, module: &ModuleFile, register: &str, offset: u64) -> Option<String> {
+        self.0.variable_in(module, register, offset)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Names and unwind rules from `.sym` files.
 
-use crate::builder::{BASE, Builder, DEBUG_ID, LINUX, Processor, STACK, WINDOWS, frames};
+use crate::builder::{BASE, Builder, DEBUG_ID, LINUX, Processor, STACK, WINDOWS, frames, mentions};
 
 pub fn symbols(system: &str, records: &str) -> String {
     format!("MODULE {system} x86_64 {DEBUG_ID} shop\n{records}")
@@ -76,6 +76,7 @@ fn the_file_of_another_build_is_not_used() {
     let other = symbols("Linux", RECORDS).replace(DEBUG_ID, &DEBUG_ID.replace('A', "B"));
     let crash = linux_crash(0x101a).explain_with(&[("shop.sym", other.as_bytes())]);
     assert_eq!(frames(&crash)[0], "shop");
+    assert!(mentions(&crash, "another build"), "{crash:#}");
 }
 
 #[test]

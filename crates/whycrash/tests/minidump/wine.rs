@@ -63,7 +63,7 @@ fn heavy_the_script_makes_fixtures_that_pass() {
 }
 
 #[test]
-fn the_pdb_gives_lines_and_inlined_calls() {
+fn the_pdb_gives_lines_inlined_calls_and_variables() {
     let line_of =
         |text: &str| include_str!("fixtures/crasher.cpp").lines().position(|line| line.contains(text)).unwrap() + 1;
     let crash = explain_with("null", BOTH);
@@ -71,6 +71,7 @@ fn the_pdb_gives_lines_and_inlined_calls() {
     assert_eq!(found[0], format!("shop::Order::set_quantity crasher.cpp:{}", line_of("quantity = wanted")));
     assert_eq!(found[2], format!("shop::serve crasher.cpp:{}", line_of("is(\"null\")")));
     assert_eq!(found[4], "kernel32.dll");
+    assert_eq!(crash["diagnosis"]["summary"], "`this` is null");
     assert_eq!(crash["threads"][0]["frames"][0]["inlined"], true);
     assert_eq!(crash["threads"][0]["frames"][3]["trust"], "cfi");
 }

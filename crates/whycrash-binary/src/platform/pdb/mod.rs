@@ -1,5 +1,7 @@
 //! Microsoft's program databases: names, lines, inlined calls, and the frame data of 32-bit code.
 
+mod variables;
+
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -9,8 +11,7 @@ use pdb_addr2line::{Context, ContextPdbData, TypeFormatterFlags};
 use whycrash_isa::Arch;
 
 use super::frame_data::{FrameData, Recovery};
-use super::labels::LONGEST_UNSIZED_FUNCTION;
-use crate::{Bytes, Call, Names, Step, Symbol, SymbolKind, UnwindFrame, Unwinder, demangle};
+use crate::{Bytes, Call, ModuleFile, Names, Step, Symbol, SymbolKind, UnwindFrame, Unwinder, demangle};
 
 /// Frame data ranges nest, so the nearest start need not cover an address. This many are tried.
 const NESTED_RANGES: usize = 32;
@@ -90,14 +91,9 @@ impl Names for Pdb {
     fn symbol_at(&self, offset: u64) -> Option<Symbol> {
         let function = self.look_up(|lookup| lookup.find_function(offset.try_into().ok()?).ok()?)?;
         let start = u64::from(function.start_rva);
-        let name = function_name(&function.name?);
-        // Where the code was reordered, a part of a function may lie anywhere.
-        (offset.abs_diff(start) < LONGEST_UNSIZED_FUNCTION || function.end_rva.is_some()).then_some(Symbol {
-            name,
-            offset: start.min(offset),
-            size: None,
-            kind: SymbolKind::Function,
-        })
+        // Where the code was reordered after linking, a part of a function may lie before its start. Nothing starts there.
+        let start = if start <= offset { start } else { offset.saturating_sub(1) };
+        Some(Symbol { name: function_name(&function.name?), offset: start, size: None, kind: SymbolKind::Function })
     }
 
     fn calls_at(&self, offset: u64) -> Vec<Call> {
@@ -114,6 +110,10 @@ impl Names for Pdb {
             Some(calls.collect())
         });
         calls.unwrap_or_default()
+    }
+
+    fn variable_in(&self, _: &ModuleFile, register: &str, offset: u64) -> Option<String> {
+        guarded(|| variables::in_register(&self.bytes, register, offset))
     }
 }
 
