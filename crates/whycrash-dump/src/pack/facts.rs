@@ -9,8 +9,17 @@ use whycrash_model::{Address, AddressRange, Crash, Fact, Frame, Memory, Observat
 use super::values::{CONTROL_REGISTERS, Values, is_printable};
 use crate::{Process, Words};
 
-/// What text is replaced by. Adding a field's offset to one of them spoils as many letters as it did in the original.
-const FILLERS: [u8; 5] = *b"?0@x~";
+/// What text is replaced by, in the order of trial. A report may count the letters that are left once a field's offset
+/// has been added, or quote the first byte of text that ran as code.
+const FILLERS: [Filler; 7] = [
+    Filler { letter: b'?', spared: 0 },
+    Filler { letter: b'0', spared: 0 },
+    Filler { letter: b'x', spared: 0 },
+    Filler { letter: b'~', spared: 0 },
+    Filler { letter: b'?', spared: 0xff },
+    Filler { letter: b'?', spared: 0xffff },
+    Filler { letter: b'?', spared: 0xffff << 48 },
+];
 /// A word with this many printable bytes is replaced if that leaves the report as it is.
 const LETTERS_OF_POSSIBLE_TEXT: usize = 4;
 /// A word with this many is never kept.
@@ -18,6 +27,13 @@ const LETTERS_OF_CERTAIN_TEXT: usize = 6;
 /// An address this close to a value was computed from it.
 const FARTHEST_FIELD: u64 = 1 << 16;
 const LONGEST_INSTRUCTION: u64 = 15;
+
+#[derive(Clone, Copy)]
+struct Filler {
+    letter: u8,
+    /// The bits that stay: no more than those of a small integer.
+    spared: u64,
+}
 
 pub(super) struct Scrubbed {
     pub(super) crash: Crash,
@@ -93,7 +109,7 @@ impl Trial<'_> {
             if changes.contains_key(&text) {
                 continue;
             }
-            let family = |filler: Option<u8>| {
+            let family = |filler: Option<Filler>| {
                 let derived = candidates.iter().filter_map(move |&value| Some((value, distance(text, value)?)));
                 derived
                     .map(move |(value, distance)| (value, filler.map(|filler| stand_in(text, filler, value, distance))))
@@ -149,7 +165,7 @@ impl Trial<'_> {
             if let Observation::CodeChanged { in_memory, .. } = &mut fact.value
                 && in_memory.windows(8).any(|word| word.iter().all(is_printable))
             {
-                in_memory.fill(FILLERS[0]);
+                in_memory.fill(FILLERS[0].letter);
             }
         }
         crash
@@ -197,9 +213,9 @@ fn distance(text: u64, value: u64) -> Option<i64> {
 }
 
 /// What stands for `value`, which lies at `distance` from `text`.
-fn stand_in(text: u64, filler: u8, value: u64, distance: i64) -> u64 {
-    let filled = text.to_le_bytes().map(|byte| if is_printable(&byte) { filler } else { byte.min(1) });
-    let moved = u64::from_le_bytes(filled).wrapping_add_signed(distance);
+fn stand_in(text: u64, filler: Filler, value: u64, distance: i64) -> u64 {
+    let filled = text.to_le_bytes().map(|byte| if is_printable(&byte) { filler.letter } else { byte.min(1) });
+    let moved = (u64::from_le_bytes(filled) & !filler.spared | text & filler.spared).wrapping_add_signed(distance);
     let moved = if value >> 56 == 0 { moved << 8 >> 8 } else { moved };
     // s390x reports only the page.
     if distance != 0 && value & 0xfff == 0 { moved & !0xfff } else { moved }

@@ -76,7 +76,7 @@ impl<'a> Pages<'a> {
                 on_stacks.chain(within(&extents.records, part).flat_map(indexes).map(|index| (index, false)))
             {
                 let Some(value) = words.word(&bytes, index * size) else { continue };
-                match if is_on_stack { values.on_stack(value) } else { values.elsewhere(value) } {
+                match if is_on_stack { values.on_stack(value) } else { values.in_record(value) } {
                     Some(written) if written == value => keep(index),
                     Some(written) => self.stand_ins.push((page.start + (index * size) as u64, written)),
                     None => {}

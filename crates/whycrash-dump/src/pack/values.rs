@@ -39,6 +39,11 @@ impl<'a> Values<'a> {
         if self.keeps_all { Some(value) } else { self.elsewhere(value) }
     }
 
+    /// What a word of the loader's records becomes, or `None` if it is zeroed.
+    pub(super) fn in_record(&self, value: u64) -> Option<u64> {
+        (value < SMALL || self.process.mapping_at(value).is_some()).then_some(value)
+    }
+
     /// What any other word becomes, or `None` if it is zeroed.
     pub(super) fn elsewhere(&self, value: u64) -> Option<u64> {
         if self.is_harmless(value) { Some(value) } else { self.cited.get(&value).copied() }

@@ -36,7 +36,7 @@ fn each_layout_of_a_symbol_folder_is_known() {
         (&elf, FileKind::Executable, "liba.so"),
         (&elf, FileKind::Executable, "abcdef/executable"),
         (&elf, debug, ".build-id/ab/cdef.debug"),
-        (&elf, debug, "_.debug/elf-buildid-sym-abcdef/_.debug"),
+        (&elf, debug, "_.debug/elf-buildid-sym-abcdef0000000000000000000000000000000000/_.debug"),
         (&elf, FileKind::Debug { link: Some("liba.so.1.dbg") }, "liba.so.1.dbg"),
         (&elf, FileKind::Breakpad, "liba.so/EFCDAB0/liba.so.sym"),
         (&pe, FileKind::Executable, "a.dll/5F00AA0B1c000/a.dll"),

@@ -3,6 +3,7 @@ use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
+use crate::decompressed;
 use crate::format::version_1;
 
 /// A folder with a core named `core`, in which `$WHYCRASH` is the program.
@@ -11,7 +12,7 @@ struct Folder(TempDir);
 impl Folder {
     fn new() -> Self {
         let folder = Self(TempDir::new().unwrap());
-        fs::copy(version_1(), folder.0.path().join("core")).unwrap();
+        fs::write(folder.0.path().join("core"), decompressed(&version_1())).unwrap();
         folder
     }
 
@@ -29,7 +30,7 @@ impl Folder {
         let output = self.run(script);
         let errors = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(2) && errors.contains(complaint), "{script}: {errors}");
-        assert_eq!(self.read("core"), fs::read(version_1()).unwrap());
+        assert!(self.read("core") == decompressed(&version_1()));
     }
 
     fn read(&self, name: &str) -> Vec<u8> {
