@@ -66,6 +66,7 @@ const MARKS: &[(&str, Kind)] = &[
     ("_ASSERT: ", Kind::Assertion),
     ("ASSERT: \"", Kind::Assertion),
     ("ASSERT failure in ", Kind::Assertion),
+    (": Fatal error: ", Kind::Assertion),
     ("] Check failed: ", Kind::FatalCheck),
     ("Fatal glibc error: ", Kind::FatalCheck),
     ("pure virtual method called", Kind::FatalCheck),
@@ -120,7 +121,7 @@ fn allocator_complaint(message: &str) -> Option<&str> {
 fn is_fatal_assertion(line: &str) -> bool {
     let is_glibc = line.ends_with("' failed.") || line.ends_with(" failed.") && line.contains(": Assertion ");
     let is_survived = line.ends_with("Ignoring.") || line.contains("-CRITICAL") || line.contains("-WARNING");
-    let has_verdict = line.contains("fail") || line.contains("ASSERT: ");
+    let has_verdict = line.contains("fail") || line.contains("ASSERT: ") || line.contains("Fatal error");
     has_verdict && !is_survived && (is_glibc || source_words(line).any(is_native_source))
 }
 
@@ -129,7 +130,7 @@ fn source_words(line: &str) -> impl Iterator<Item = &str> {
 }
 
 fn is_native_source(word: &str) -> bool {
-    const EXTENSIONS: [&str; 12] = ["c", "cc", "cpp", "cxx", "h", "hh", "hpp", "hxx", "m", "mm", "cu", "tcc"];
+    const EXTENSIONS: [&str; 13] = ["c", "cc", "cpp", "cxx", "h", "hh", "hpp", "hxx", "m", "mm", "cu", "tcc", "swift"];
     let extension = |part: &str| part.rsplit_once('.').is_some_and(|(_, extension)| EXTENSIONS.contains(&extension));
     word.split(':').any(extension)
 }

@@ -132,7 +132,7 @@ fn read_line(draft: &mut Draft, line: &str, body_start: usize) -> Option<bool> {
     }
     cue::read(draft, line, body_start).or_else(|| {
         frames::read_plain(draft, body)
-            .or_else(|| disassembly::read(draft, line, body))
+            .or_else(|| disassembly::read(draft, body))
             .or_else(|| mapping::read(draft, body))
             .or_else(|| hex_dump::read(draft, body))
             .or_else(|| registers::read(draft, body))

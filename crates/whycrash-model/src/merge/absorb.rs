@@ -57,6 +57,15 @@ pub(super) fn same_death(crash: &mut Crash, mut other: Crash) {
     }
     crash.inputs = inputs;
     add_new(&mut crash.inputs, other_inputs, String::eq);
+    // The kernel's line has only the thread's id and name.
+    let thread = crash.crashed_thread().and_then(|thread| thread.id);
+    if thread.is_some()
+        && crash.process.id.map(u64::from) == thread
+        && other.crashed_thread().is_some_and(|same| same.id == thread)
+    {
+        crash.process.id = other.process.id.or(crash.process.id);
+        crash.process.name = other.process.name.take().or(crash.process.name.take());
+    }
     take_surroundings(crash, &mut other);
     fill(&mut crash.process.id, other.process.id);
     fill(&mut crash.process.time, other.process.time);

@@ -28,7 +28,11 @@ pub(super) fn last_words(crash: &Crash) -> Option<&Observation> {
 
 /// Those words without the numbers that change from run to run.
 pub(super) fn gist(crash: &Crash) -> Option<String> {
-    let text = format!("{:?}", last_words(crash)?);
+    let text = match last_words(crash)? {
+        Observation::Checker { finding, .. } => format!("{finding:?}"),
+        Observation::ReferenceRejected { message, .. } => message.clone(),
+        other => format!("{other:?}"),
+    };
     let words = text.split(|character: char| !character.is_alphanumeric());
     Some(words.filter(|word| !word.bytes().any(|byte| byte.is_ascii_digit())).take(24).collect())
 }

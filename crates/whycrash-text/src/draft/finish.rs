@@ -97,7 +97,7 @@ fn start_at_fault(draft: &mut Draft, stack: &mut Stack) {
     let is_secondary = !draft.signal().is_some_and(Signal::is_hardware)
         || stack.handled.is_some()
         || stack.style == Style::Own && found.is_none()
-        || thread.frames.first().is_some_and(names::is_raising);
+        || thread.frames.iter().take(3).any(names::is_raising);
     if is_secondary && thread.frames.iter().any(|frame| frame.kind == FrameKind::SignalTrampoline) {
         thread.set_handlers_aside();
         if stack.style == Style::Debugger {

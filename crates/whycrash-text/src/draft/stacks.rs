@@ -169,6 +169,15 @@ impl Draft {
         self.push_frame(listed);
     }
 
+    /// Whether the frame was listed just now. Some logs have every line twice.
+    fn is_echo(&self, listed: &Listed) -> bool {
+        self.stacks.stacks.last().is_some_and(|stack| {
+            listed.index.is_some()
+                && stack.last_index == listed.index
+                && stack.thread.frames.last() == Some(&listed.frame)
+        })
+    }
+
     fn is_new_stack(&self, listed: &Listed) -> bool {
         self.stacks.stacks.last().is_none_or(|stack| match (stack.last_index, listed.index) {
             _ if stack.thread.frames.is_empty() => false,
@@ -180,6 +189,9 @@ impl Draft {
 
     /// Adds a frame to the current stack, or begins the next stack with it.
     pub fn push_frame(&mut self, mut listed: Listed) {
+        if self.is_echo(&listed) {
+            return;
+        }
         if self.is_new_stack(&listed) {
             self.stacks.start(if self.past_fault && listed.index != Some(0) {
                 Role::Ignored

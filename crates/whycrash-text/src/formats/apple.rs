@@ -70,7 +70,11 @@ pub(super) fn exception(draft: &mut Draft, text: &str, signal: Option<Signal>) -
         "EXC_BAD_ACCESS" if has("_ALIGN", 257) || number == Some(259) => (Signal::Bus, Some(FaultCode::Misaligned)),
         "EXC_BAD_ACCESS" => (Signal::Segv, None),
         "EXC_BAD_INSTRUCTION" => (Signal::Ill, None),
-        "EXC_ARITHMETIC" if text.contains("EXC_I386_DIV") => (Signal::Fpe, Some(FaultCode::IntegerDivide)),
+        "EXC_ARITHMETIC"
+            if text.contains("EXC_I386_DIV") || number == Some(1) && draft.crash.arch.is_some_and(Arch::is_x86) =>
+        {
+            (Signal::Fpe, Some(FaultCode::IntegerDivide))
+        }
         "EXC_ARITHMETIC" => (Signal::Fpe, text.contains("EXTERR").then_some(FaultCode::Float(None))),
         "EXC_BREAKPOINT" => (Signal::Trap, Some(FaultCode::Breakpoint)),
         _ => (signal?, None),

@@ -54,7 +54,12 @@ impl Section for Warning {
 
     fn close(&mut self, draft: &mut Draft) {
         let said = Observation::CpuWarning { message: self.message.clone(), features: self.features.clone() };
-        draft.as_of_line(self.first_line, |draft| draft.aside(|piece, source| piece.observe(said, source)));
+        draft.as_of_line(self.first_line, |draft| {
+            draft.aside(|piece, source| {
+                piece.arch = Some(Arch::X86_64).filter(|_| !self.features.is_empty());
+                piece.observe(said, source);
+            });
+        });
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("[createdump] Gathering state for process ", dump_process),
     opening("[createdump] Crashing thread ", dump_signal),
     detail("Microsoft.NETCore.App", installed),
-    detail(".NET Version: ", |draft, hit| {
+    opening(".NET Version: ", |draft, hit| {
         hit.after.version().map(|version| draft.aside_version(RuntimeKind::Dotnet, version))
     }),
     detail("RID: ", platform_id),
@@ -183,11 +183,15 @@ fn assertion(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     Some(())
 }
 
-/// The exit code that follows only wraps the real one, which is in the paired event.
+/// The usual exit code, 80131506, only wraps the real one, which is in the paired event.
 fn internal_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let pc = hit.after.hex()?;
     draft.begin(DOTNET);
     draft.set_pc(Some(pc));
+    let code = hit.after.hex_after("exit code ").and_then(|code| u32::try_from(code).ok());
+    code.filter(|&code| code >> 16 == 0xc000 || code == 0x8007_03e9)
+        .into_iter()
+        .for_each(|code| draft.set_exception(code, &[]));
     draft.observe(Observation::LastWords { message: message(hit.onward.until("`")) });
     Some(())
 }

@@ -15,7 +15,11 @@ pub(super) const CUES: &[Cue] = &[
     opening("Faulting module name", start),
     opening("Exception code: ", start),
     opening("Exception Code: ", start),
-    opening("APPCRASH", start),
+    opening("Event Name:\tBEX", start),
+    opening("Event Name: BEX", start),
+    opening(" Name: APPCRASH", start),
+    opening(" Name:\tAPPCRASH", start),
+    detail("APPCRASH", start),
     detail(".EXE, ", versioned),
     detail(".dll, ", versioned),
     detail(".DLL, ", versioned),
@@ -36,7 +40,9 @@ struct Event {
     first_line: u64,
     /// The program and the module, each with its version.
     files: Vec<(String, Option<String>)>,
-    /// The hex values after the last version, with their digits.
+    /// Whether the next number is a file's time stamp, which may look like anything.
+    stamp_is_next: bool,
+    /// The other hex values, with their digits.
     numbers: Vec<(u64, usize)>,
     paths: Vec<String>,
     /// Whether it is a problem signature, in which a buffer overrun's offset precedes its code.
@@ -90,9 +96,14 @@ impl Event {
             let numbers = words.filter_map(|word| {
                 Some((word.hex()?, word.hex_digits().filter(|&digits| digits >= 8 || word.starts_with("0x"))?))
             });
-            self.numbers.extend(numbers.take(8));
+            let mut numbers = numbers.take(8);
+            if self.stamp_is_next && numbers.next().is_some() {
+                self.stamp_is_next = false;
+            }
+            self.numbers.extend(numbers);
             self.take_name(value);
         }
+        self.stamp_is_next &= !line.contains(", ");
         known != (self.files.len(), self.numbers.len(), self.paths.len())
     }
 
@@ -108,13 +119,14 @@ impl Event {
             self.files.push((message(value), None));
         } else if let Some((_, version)) = self.files.last_mut().filter(|_| word.version() == Some(word)) {
             version.get_or_insert_with(|| message(word));
+            self.stamp_is_next = true;
         }
     }
 
     fn record(&self, draft: &mut Draft) -> Option<()> {
         let index = self.numbers.iter().position(|number| is_exception_code(number.0))?;
         let number = |index: usize| self.numbers.get(index).copied();
-        let is_overrun = self.is_signature && index >= 3;
+        let is_overrun = self.is_signature && index >= 1;
         let offset = number(if is_overrun { index - 1 } else { index + 1 });
         let (code, last) =
             (self.numbers[index].0 as u32, number(index + 1 + usize::from(!is_overrun)).map(|last| last.0));

@@ -6,7 +6,7 @@ use crate::cue::{Cue, Hit, detail, look, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
 use crate::frames::{names, numbered};
 use crate::parse::scan::Scan;
-use crate::parse::signals;
+use crate::parse::{disassembly, signals};
 
 pub(super) const CUES: &[Cue] = &[
     opening("received signal SIG", stopped),
@@ -15,6 +15,11 @@ pub(super) const CUES: &[Cue] = &[
     opening("Dump of assembler code ", listing),
     opening("#0  0x00000", look),
     opening("#0  0x00007", look),
+    detail("=> 0x", marked),
+    detail("->  0x", marked),
+    detail("Stopped reason: SIG", |draft, hit| {
+        signals::named_in(hit.onward).filter(|&signal| signals::is_fatal(signal)).map(|signal| draft.set_signal(signal))
+    }),
     detail("Thread ", thread),
     detail("Starting program: ", run),
     detail("(gdb)", command),
@@ -149,6 +154,14 @@ fn listing(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         }
         if line.starts_with_any(&["=>", "End of", "(gdb"]) { Step::Ended } else { Step::Passed }
     });
+    Some(())
+}
+
+/// The current instruction, which people also quote in the middle of a sentence.
+fn marked(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let row = if hit.before.ends_with('`') { hit.onward.until("`") } else { hit.onward };
+    disassembly::read(draft, row)?;
+    draft.stream.overhear(hit.before);
     Some(())
 }
 

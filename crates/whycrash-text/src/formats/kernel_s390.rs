@@ -60,7 +60,7 @@ fn registers(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 fn code(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let row = |draft: &mut Draft, line: &str| {
         let line = line.trim().trim_start_matches(['#', '>', '*']);
-        disassembly::read(draft, line, line)
+        disassembly::read(draft, line)
     };
     draft.within(Producer::Kernel)?;
     row(draft, hit.after);

@@ -34,6 +34,9 @@ pub(super) const CUES: &[Cue] = &[
     detail("Symbol=", |draft, hit| {
         within(draft).map(|()| draft.site.function = names::function(hit.after.split_word().0))
     }),
+    detail("Entry_Name=", |draft, hit| {
+        within(draft).map(|()| draft.site.function = names::function(hit.after.split_word().0))
+    }),
     detail("Compiled_method=", |draft, hit| compiled_method(draft, hit.after)),
     detail("Method_being_compiled=", |draft, hit| method_being_compiled(draft, hit.after)),
     detail("Target=2_", target),
@@ -281,6 +284,7 @@ fn unix_fault(draft: &mut Draft) -> Option<()> {
     let raw_code = draft.field("code")?.value as u32 as i32;
     let is_linux = draft.crash.os.map_or(number.value != BUS_ERROR_OF_BSD, |os| os == Os::Linux);
     let code = match (signal, raw_code) {
+        // AIX has its own numbers.
         (Signal::Segv, 0x32) => Some(FaultCode::Unmapped),
         (Signal::Segv, 0x33) => Some(FaultCode::AccessDenied),
         // A data exception on IBM Z has no code. The floating-point control register says what it was.

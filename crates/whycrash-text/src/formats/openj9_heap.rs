@@ -1,7 +1,7 @@
 //! What OpenJ9's collector and dump viewer say about references: gc check, the slot validator, `!stackslots` and
 //! `!j9object`.
 
-use whycrash_model::{Activity, AddressRange, HeapObject, Observation};
+use whycrash_model::{Activity, AddressRange, HeapObject, Observation, Signal};
 
 use super::openj9::{self, OPENJ9};
 use crate::cue::{Cue, Hit, detail, opening};
@@ -47,6 +47,7 @@ fn gc_check(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 fn bad_value(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let value = hit.after.hex_after("has bad value ")?;
     openj9::begin(draft);
+    draft.imply_signal(Signal::Abrt);
     draft.set_activity(Activity::Gc);
     reject(draft, hit.body, Some(value));
     Some(())

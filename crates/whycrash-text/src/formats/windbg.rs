@@ -110,7 +110,7 @@ fn label(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let mut symbol = Some(symbol).filter(|_| draft.listing.is_empty());
     draft.follow(move |draft: &mut Draft, line: &str| {
         let operand = [" ds:", " ss:"].iter().find_map(|segment| line.rsplit_once(segment));
-        if disassembly::read(draft, line, line).is_none() {
+        if disassembly::read(draft, line).is_none() {
             return Step::Ended;
         }
         let pc = draft.listing.last().map(|row| row.address);

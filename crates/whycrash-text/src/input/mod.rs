@@ -1,5 +1,6 @@
 //! Streams an input, and passes on only the lines around a crash.
 
+mod margin;
 mod sieve;
 
 use std::io::{self, ErrorKind, Read};
@@ -29,10 +30,15 @@ pub(crate) fn feed(mut input: impl Read, session: &mut Session) -> io::Result<()
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             result => result?,
         };
-        let searched = text.len();
+        let searched = if lines.offset == 0 { 0 } else { text.len() };
         text.reserve(decoder.max_utf8_buffer_length(count).unwrap_or(CHUNK));
         let _ = decoder.decode_to_string(&bytes[..count], &mut text, count == 0);
+        // A paste is judged as a whole.
+        if count != 0 && lines.offset + text.len() < PASTE_BYTES {
+            continue;
+        }
         let used = match memrchr(b'\n', &text.as_bytes()[searched..]) {
+            _ if count == 0 && lines.offset == 0 => lines.feed_paste(&text),
             _ if count == 0 => lines.feed_whole(&text),
             Some(newline) => lines.feed_whole(&text[..=searched + newline]),
             None if text.len() > MAX_LINE => lines.feed_excerpts(&text),
@@ -54,6 +60,22 @@ struct Lines<'a> {
 }
 
 impl Lines<'_> {
+    /// Reads all of a short input.
+    fn feed_paste(&mut self, text: &str) -> usize {
+        let mut false_ends = margin::false_line_ends(text).into_iter().peekable();
+        let (mut line, mut first_number, mut end) = (String::new(), 1, 0);
+        for (part, number) in text.split_inclusive('\n').zip(1..) {
+            end += part.len();
+            line.push_str(part.trim_end_matches(['\r', '\n']));
+            if false_ends.next_if_eq(&(end - 1)).is_none() {
+                self.session.feed(&line, first_number);
+                line.clear();
+                first_number = number + 1;
+            }
+        }
+        text.len()
+    }
+
     /// Reads whole lines. Returns the bytes used.
     fn feed_whole(&mut self, text: &str) -> usize {
         let bytes = text.as_bytes();

@@ -43,7 +43,7 @@ const SPELLINGS: &[(&str, &str)] = &[
 /// The line as its producer wrote it. Where one record held several lines, they are separated by `\n`.
 pub(crate) fn clean(raw: &str) -> Cow<'_, str> {
     let raw = raw.trim_end();
-    let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) & !b"\\&^`*<{#".contains(&byte) | (byte == b'\t');
+    let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) & !b"\\&^`*<{#\"".contains(&byte) | (byte == b'\t');
     if raw.bytes().fold(true, |plain, byte| plain & is_plain(byte)) {
         return raw.into();
     }
@@ -56,6 +56,10 @@ pub(crate) fn clean(raw: &str) -> Cow<'_, str> {
         if may_occur && text.contains(spelling) && !(spelling.starts_with("#01") && is_padded_frame(&text)) {
             text = text.replace(spelling, meaning);
         }
+    }
+    // CSV doubles the quotation marks in a field.
+    if text.match_indices("\"\"").any(|(start, _)| text[start + 2..].starts_with(char::is_alphanumeric)) {
+        text = text.replace("\"\"", "\"");
     }
     if first_bytes[usize::from(b'\\')] {
         text = unescape(text);

@@ -41,6 +41,12 @@ impl<'a> Prefix<'a> {
                 Some(rest)
             }
             _ if matches!(word, "kernel:" | "stderr:" | "stdout:" | "STDERR:" | "[ERR]") => Some(rest),
+            // CTest's test number. Without a bracket after it, this is also how frames are numbered.
+            b'0'..=b'9'
+                if rest.starts_with(" [") && word.strip_suffix(':').is_some_and(|test| test.parse::<u32>().is_ok()) =>
+            {
+                Some(rest)
+            }
             _ if matches!(word, "stderr" | "stdout") => Some(rest.trim_start().strip_prefix("F").unwrap_or(rest)),
             _ => self.stamped(text).or_else(|| logcat_tag(text)).or_else(|| self.labelled(word, rest)),
         }

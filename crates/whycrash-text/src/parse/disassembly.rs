@@ -9,6 +9,9 @@ use crate::draft::Draft;
 /// The most instructions of one report that are kept, besides marked ones.
 const MAX_ROWS: usize = 4096;
 
+/// More bytes than this are a row of a hex dump.
+const LONGEST_INSTRUCTION: usize = 15;
+
 /// One instruction of a listing.
 pub(crate) struct Row {
     pub address: u64,
@@ -21,7 +24,7 @@ pub(crate) struct Row {
     pub line: u64,
 }
 
-pub(crate) fn read(draft: &mut Draft, line: &str, body: &str) -> Option<()> {
+pub(crate) fn read(draft: &mut Draft, body: &str) -> Option<()> {
     let is_margin = |character: char| " \t│|=->→►B+b*".contains(character);
     let listed =
         body.find("0x").filter(|&start| body[..start].chars().all(is_margin)).map_or(body, |start| &body[start..]);
@@ -32,9 +35,9 @@ pub(crate) fn read(draft: &mut Draft, line: &str, body: &str) -> Option<()> {
     let (label, rest) = split_label(rest.trim_start())?;
     let (bytes, text) = split_bytes(rest.trim_start_matches(':'));
     let is_listing = if address.starts_with("0x") { digits >= 4 } else { !bytes.is_empty() && digits >= 3 };
-    let marked = has_marker(&line[..line.trim_end().len() - listed.len()]);
+    let marked = body[..body.len() - listed.len()].contains(['>', '→', '►']);
     let is_delimited = marked || !label.is_empty() || rest.starts_with(':') || !bytes.is_empty();
-    let text = instruction_text(text).filter(|_| is_listing && is_delimited)?;
+    let text = instruction_text(text).filter(|_| is_listing && is_delimited && bytes.len() <= LONGEST_INSTRUCTION)?;
     let address = address.hex()?;
     draft.note_listed_address(address);
     let marked = marked && !draft.past_fault;
@@ -42,13 +45,6 @@ pub(crate) fn read(draft: &mut Draft, line: &str, body: &str) -> Option<()> {
         draft.listing.push(Row { address, marked, label: label.to_owned(), bytes, text, line: draft.stream.line });
     }
     Some(())
-}
-
-/// A lone `>` is a quotation mark, unless it touches the address or the frame of gdb's text interface.
-fn has_marker(margin: &str) -> bool {
-    let marker = margin.trim_end_matches([' ', '\t', '│', '|', '`']);
-    let in_frame = marker.ends_with('>') && (margin.ends_with('>') || margin.contains('│') || margin.ends_with('|'));
-    in_frame || ["=>", "->", "→", "►"].iter().any(|arrow| marker.ends_with(arrow))
 }
 
 /// Splits off `<function+12>`. The function's name may hold angle brackets of its own.
@@ -88,7 +84,8 @@ fn instruction_text(text: &str) -> Option<String> {
     let is_name = mnemonic.starts_with(|first: char| first.is_ascii_lowercase() || ".{".contains(first))
         && mnemonic
             .hex_digits()
-            .is_none_or(|digits| digits <= 4 && !mnemonic.contains(|digit: char| digit.is_ascii_digit()))
+            .is_none_or(|digits| (3..=4).contains(&digits) && !mnemonic.contains(|digit: char| digit.is_ascii_digit()))
+        && mnemonic.contains(char::is_alphabetic)
         && mnemonic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._{}".contains(&byte));
     let words = text.split_whitespace().collect::<Vec<_>>();
     (is_name && mnemonic != "in" || mnemonic == "(bad)" || mnemonic == "???").then(|| words.join(" "))

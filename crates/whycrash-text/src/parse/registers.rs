@@ -7,8 +7,9 @@ use crate::draft::Draft;
 
 const X86_64_NAMES: [&str; 9] = ["rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", "rip"];
 const X86_NAMES: [&str; 9] = ["eax", "ebx", "ecx", "edx", "esi", "edi", "ebp", "esp", "eip"];
-const PC_NAMES: [&str; 7] = ["rip", "eip", "pc", "nip", "iar", "psw", "pswa"];
-const POINTER_NAMES: [&str; 12] = ["pc", "sp", "lr", "fp", "ip", "sl", "nip", "iar", "link", "ctr", "psw", "pswa"];
+const PC_NAMES: [&str; 8] = ["rip", "eip", "pc", "nip", "iar", "psw", "pswa", "psw1"];
+const POINTER_NAMES: [&str; 13] =
+    ["pc", "sp", "lr", "fp", "ip", "sl", "nip", "iar", "link", "ctr", "psw", "pswa", "psw1"];
 /// Registers that may be narrower than the general ones beside them.
 const STATUS_NAMES: [&str; 30] = [
     "eflags",
@@ -43,7 +44,7 @@ const STATUS_NAMES: [&str; 30] = [
     "fpcw",
 ];
 /// Other tools' names for the registers of the model.
-const ALIASES: [(&str, &str); 12] = [
+const ALIASES: &[(&str, &str)] = &[
     ("rflags", "eflags"),
     ("rfl", "eflags"),
     ("efl", "eflags"),
@@ -55,6 +56,7 @@ const ALIASES: [(&str, &str); 12] = [
     ("iar", "pc"),
     ("psw", "pc"),
     ("pswa", "pc"),
+    ("psw1", "pc"),
     ("link", "lr"),
 ];
 
@@ -93,7 +95,7 @@ fn pairs(line: &str) -> (Vec<(String, u64, usize)>, usize) {
             let digits = value.hex_digits().filter(|&digits| digits >= 8 || value.starts_with("0x"))?;
             Some((value.hex()?, digits))
         });
-        let name = value.map(|_| word.trim_start_matches('$').until("(").to_ascii_lowercase());
+        let name = value.map(|_| word.trim_start_matches(['$', '*']).until("(").to_ascii_lowercase());
         match name
             .filter(|name| is_general(name) || is_vector(name) || STATUS_NAMES.contains(&name.as_str()))
             .zip(value)
@@ -111,12 +113,19 @@ fn pairs(line: &str) -> (Vec<(String, u64, usize)>, usize) {
 /// Reads a line of a register dump.
 pub(crate) fn read(draft: &mut Draft, line: &str) -> Option<()> {
     let (mut pairs, others) = pairs(line);
-    let starts_line = line.get(..pairs.first()?.0.len()).is_some_and(|start| start.eq_ignore_ascii_case(&pairs[0].0));
+    let starts_line = line
+        .trim_start_matches(['*', '$'])
+        .get(..pairs.first()?.0.len())
+        .is_some_and(|start| start.eq_ignore_ascii_case(&pairs[0].0));
     // Debuggers follow a value with its meaning. Elsewhere, a register among other words is a mention.
-    if !(starts_line && (pairs[0].2 >= 8 || !line.contains(['=', ':']))
+    if !(starts_line && (pairs[0].2 >= 8 || !line.contains('=') || line.contains(" --> "))
         || pairs.len() >= 2 && others <= pairs.len() + 4)
     {
         return None;
+    }
+    // What a debugger says that a value points at may name other registers.
+    if starts_line && line.contains_any(&[" --> ", " (<", "→", "◂", "▸"]) {
+        pairs.truncate(1);
     }
     // A paste that is cut off may end in the middle of a value.
     if let [.., (_, _, width @ (8 | 16)), (name, _, digits)] = &pairs[..]
@@ -142,6 +151,8 @@ impl Dump {
             self.digits = self.digits.max(digits);
         }
         if self.get(name).is_none() {
+            // z/OS prints this one in the high half of a word.
+            let value = if name == "fpc" && value > u32::MAX.into() { value >> 32 } else { value };
             self.values.push((name.to_owned(), value));
         }
     }

@@ -75,6 +75,8 @@ pub(crate) fn from_exit_status(text: &str) -> Option<Signal> {
         // A program's own small negative codes look the same, so only the commonest are believed.
         _ if [4, 6, 11].contains(&status.wrapping_neg()) => Signal::from_linux(status.wrapping_neg()),
         0xC000_00FD | 0xC000_0374 | 0xC000_0409 | 0xC000_041D | 0xC000_0602 => Signal::Windows(status),
+        // .NET's codes for a stack overflow, a fail-fast, an internal error and an unhandled exception.
+        0x8007_03E9 | 0x8013_1623 | 0x8013_1506 | 0xE043_4352 => Signal::Windows(status),
         _ => Some(Signal::Windows(status)).filter(|code| code.is_hardware())?,
     };
     is_fatal(signal).then_some(signal)
