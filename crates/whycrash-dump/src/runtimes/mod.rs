@@ -10,6 +10,7 @@ mod search;
 
 use whycrash_model::{Crash, Fact, Frame, HeapObject, RuntimeKind};
 
+pub use self::openj9::javacore_beside;
 use crate::{Cursor, Process, ThreadState};
 
 /// The runtimes that a process hosts. It may have several, such as a JVM inside Python.

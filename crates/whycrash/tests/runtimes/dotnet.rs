@@ -23,7 +23,19 @@ fn dotnet(release: u32) -> PathBuf {
 
 /// The folder of the program. It is built for .NET 9, which is all that the SDK can do offline.
 fn built() -> PathBuf {
-    let sources = ["Crasher.csproj", "Program.cs"].map(|name| (name, fs::read(program("dotnet").join(name)).unwrap()));
+    built_with("")
+}
+
+/// The same program with one more member at the start of its class.
+fn built_with(member: &str) -> PathBuf {
+    let sources = ["Crasher.csproj", "Program.cs"].map(|name| {
+        (
+            name,
+            fs::read_to_string(program("dotnet").join(name))
+                .unwrap()
+                .replace("const int", &format!("{member}const int")),
+        )
+    });
     let folder = support::cached("crasher-dotnet", &sources, |folder| {
         sources.iter().for_each(|(name, text)| fs::write(folder.join(name), text).unwrap());
         let mut build = Command::new(dotnet(9));
@@ -92,6 +104,7 @@ fn heavy_frames_are_named_from_the_core_and_the_assemblies() {
         );
         let modules: Vec<_> =
             crash.frames().iter().filter(|frame| frame.is_managed()).map(|frame| frame.module.as_deref()).collect();
+        crate::assert_packing_keeps_names(&core);
         assert_eq!(modules[..2], [Some("Crasher.dll"), Some("System.Private.CoreLib.dll")]);
     }
 }
@@ -120,20 +133,42 @@ fn heavy_a_perf_map_or_crash_report_names_frames_with_no_other_files() {
 
 #[test]
 #[ignore = "needs .ci/install-runtimes"]
+fn heavy_dotnet_8_is_unwound_and_named_by_its_perf_map() {
+    // The program uses nothing new, so only the release that it asks for has to change.
+    let folder = support::cached("crasher-dotnet8", built(), |folder| {
+        let mut assembly = fs::read(built().join("Crasher.dll")).unwrap();
+        let nine = [9, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        let references: Vec<usize> = (0..assembly.len()).filter(|at| assembly[*at..].starts_with(&nine)).collect();
+        references.into_iter().for_each(|at| assembly[at] = 8);
+        fs::write(folder.join("Crasher.dll"), assembly).unwrap();
+        let settings = fs::read_to_string(built().join("Crasher.runtimeconfig.json")).unwrap();
+        fs::write(folder.join("Crasher.runtimeconfig.json"), settings.replace("9.0", "8.0")).unwrap();
+    });
+    let assembly = folder.join("Crasher.dll");
+    let crash = read(&core_of(8, &assembly, "native", &["DOTNET_PerfMapEnabled=3", "DOTNET_PerfMapJitDumpPath=."]));
+    assert_eq!(managed(crash.frames()), CALLERS_OF_NATIVE_CODE);
+    let crash = read(&core_of(8, &assembly, "native", &[]));
+    assert_eq!(managed(crash.frames()), ["??", CALLERS_OF_NATIVE_CODE[1], "??", "??", "??"]);
+    assert!(crash.gaps.iter().any(|gap| gap.remedy.as_ref().is_some_and(|remedy| remedy.contains("PerfMapEnabled"))));
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
 fn heavy_a_missing_or_rebuilt_assembly_gives_a_gap_and_no_names() {
     let folder = tempfile::tempdir().unwrap();
     for name in ["Crasher.dll", "Crasher.runtimeconfig.json"] {
         fs::copy(built().join(name), folder.path().join(name)).unwrap();
     }
     let assembly = folder.path().join("Crasher.dll");
-    let core = core_of(10, &assembly, "native", &[]);
-    let other = dotnet(10).with_file_name("shared/Microsoft.NETCore.App/10.0.12/System.Console.dll");
-    fs::copy(other, &assembly).unwrap();
-    let crash = read(&core);
-    assert_eq!(managed(crash.frames()), ["??", CALLERS_OF_NATIVE_CODE[1], "??", "??", "??"]);
-    assert!(crash.gaps.iter().any(|gap| gap.problem.contains("Crasher.dll")), "{:?}", crash.gaps);
-    assert_eq!(read_without_files(&core).runtime.version.unwrap().value, "10.0.12");
-    fs::remove_dir_all(core.parent().unwrap()).unwrap();
+    let cores = [9, 10].map(|release| core_of(release, &assembly, "native", &[]));
+    fs::copy(built_with("static void Added() {}").join("Crasher.dll"), &assembly).unwrap();
+    assert_eq!(read_without_files(&cores[1]).runtime.version.unwrap().value, "10.0.12");
+    for core in cores {
+        let crash = read(&core);
+        assert_eq!(managed(crash.frames()), ["??", CALLERS_OF_NATIVE_CODE[1], "??", "??", "??"]);
+        assert!(crash.gaps.iter().any(|gap| gap.problem.contains("Crasher.dll")), "{:?}", crash.gaps);
+        fs::remove_dir_all(core.parent().unwrap()).unwrap();
+    }
 }
 
 #[test]
@@ -155,6 +190,7 @@ fn heavy_a_fault_in_managed_code_is_found_beneath_the_abort() {
                 );
                 let found = [&report["signal"], &report["activity"], &report["diagnosis"]["cause"]];
                 assert_eq!(found, ["SIGSEGV", "jit-code", cause], "{}", core.display());
+                assert!(report["fault"]["instruction"].is_string(), "{}", core.display());
             }
         }
     }

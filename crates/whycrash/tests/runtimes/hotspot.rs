@@ -102,6 +102,22 @@ impl Jdk {
         assert!(crash.observations.iter().any(|fact| is_logged(&fact.value)), "{:?}", crash.observations);
     }
 
+    /// conda-forge's `libjvm` lacks a symbol that its `jhsdb` needs, so there the program itself is the witness.
+    fn check_idle_thread(&self) {
+        let core = self.core("deoptimized", "");
+        let (crash, written) = (read(&core), written(&core, "idle-stack.txt"));
+        let (thread, expected) = written.split_once('\n').unwrap();
+        let frames = &crash.threads.iter().find(|ours| ours.name.as_deref() == Some(thread)).unwrap().frames;
+        let calls = frames
+            .iter()
+            .filter(|frame| frame.is_managed())
+            .map(|frame| format!("{} {}", name(frame), frame.line.unwrap_or(0)));
+        // Some releases hide these from the program.
+        let is_shown = |call: &String| !call.contains("$$Lambda") && !call.contains("Thread.runWith");
+        let expected: Vec<String> = expected.lines().map(str::to_owned).filter(is_shown).collect();
+        assert_eq!(calls.filter(is_shown).collect::<Vec<_>>(), expected);
+    }
+
     fn check_against_jstack(&self) {
         let core = self.core("deoptimized", "");
         let listing = run_tool(
@@ -136,7 +152,7 @@ impl Jdk {
         self.check_frames();
         self.check_inlining();
         self.check_compiler_thread();
-        self.check_against_jstack();
+        self.check_idle_thread();
         self.check_objects("");
         self.check_objects("-XX:-UseCompressedOops -XX:+UseSerialGC");
     }
@@ -237,6 +253,19 @@ fn a_full_heap_is_no_failed_check() {
 }
 
 #[test]
+#[ignore = "needs a JDK, and kernel cores or gdb"]
+fn a_packed_java_core_keeps_its_names() {
+    crate::assert_packing_keeps_names(&Jdk::system().core("native", ""));
+}
+
+#[test]
+#[ignore = "needs a JDK, and kernel cores or gdb"]
+fn java_frames_are_found_where_the_native_stack_is_lost() {
+    let crash = read(&Jdk::system().core("lost", ""));
+    assert_eq!(managed(crash.frames()), ["Crasher.loseStack", "Crasher.main"]);
+}
+
+#[test]
 #[ignore = "needs a JDK, and kernel cores"]
 fn a_default_core_needs_no_jdk() {
     let core = Jdk::system().core("compiled", "-XX:+DumpPrivateMappingsInCore");
@@ -249,6 +278,16 @@ fn a_damaged_java_core_is_survived() {
     let core = Jdk::system().core("objects", "");
     damage::survives(&core, 8, &addresses(&core));
     damage::survives(&Jdk::system().core("deoptimized", ""), 16, &[]);
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_jdk_8() {
+    let jdk = Jdk { home: environment("jdk8") };
+    jdk.check_frames();
+    jdk.check_inlining();
+    jdk.check_idle_thread();
+    jdk.check_objects("");
 }
 
 #[test]
@@ -270,6 +309,7 @@ fn heavy_newest_jdk() {
     jdk.check_everything();
     jdk.check_stub();
     jdk.check_objects("-XX:+UseCompactObjectHeaders");
+    assert_eq!(read(&jdk.core("compiled", "-XX:+UseZGC")).threads[0].name.as_deref(), Some("main"));
 }
 
 #[test]

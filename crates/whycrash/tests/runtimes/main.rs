@@ -59,6 +59,16 @@ fn read_without_files(core: &Path) -> Crash {
     Dump::open(core, Arc::new(Modules::new(Arc::new(whycrash_binary::NoFiles)))).unwrap().crash(Threads::Crashed)
 }
 
+/// Asserts that the frames of a core have the same names once it is packed.
+fn assert_packing_keeps_names(core: &Path) {
+    let folder = tempfile::tempdir().unwrap();
+    let packed = folder.path().join("packed");
+    assert!(support::whycrash([Path::new("pack"), core, Path::new("-o"), &packed]).status.success());
+    let [before, after] = [core, &packed].map(|input| support::explain(input, &[]));
+    assert_eq!(support::functions(&after["threads"][0]), support::functions(&before["threads"][0]));
+    assert_eq!([&after["runtime"], &after["activity"]], [&before["runtime"], &before["activity"]]);
+}
+
 fn signal(crash: &Crash) -> Signal {
     crash.fault.signal.as_ref().unwrap().value
 }

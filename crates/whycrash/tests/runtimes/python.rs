@@ -82,6 +82,12 @@ fn the_system_python_agrees_with_faulthandler() {
 
 #[test]
 #[ignore = "needs Python 3.10 or later, and kernel cores or gdb"]
+fn a_packed_python_core_keeps_its_names() {
+    crate::assert_packing_keeps_names(&core_of(&system_python(), "main"));
+}
+
+#[test]
+#[ignore = "needs Python 3.10 or later, and kernel cores or gdb"]
 fn a_damaged_python_core_is_survived() {
     damage::survives(&core_of(&system_python(), "thread"), 24, &[]);
 }

@@ -34,6 +34,8 @@ pub(super) struct Assembly {
 /// A run of precompiled code: a method, or one of its exception handlers.
 pub(super) struct Function<'a> {
     pub start: u32,
+    /// Its record in the table of functions, and where that is.
+    pub record: (u32, &'a [u8]),
     /// x86-64's `UNWIND_INFO`.
     pub unwind_info: Option<&'a [u8]>,
     /// Its method's row, and where that method starts.
@@ -70,7 +72,8 @@ impl Assembly {
     /// The function around `offset`. Its record has an end only on x86-64.
     pub fn function_at(&self, offset: u32, is_x86_64: bool) -> Option<Function<'_>> {
         let record_size = if is_x86_64 { 12 } else { 8 };
-        let records: Vec<&[u8]> = self.native_section(FUNCTIONS_SECTION)?.chunks_exact(record_size).collect();
+        let mut table = self.native_directory(FUNCTIONS_SECTION)?;
+        let records: Vec<&[u8]> = self.directory(table)?.chunks_exact(record_size).collect();
         let cell = |record: &[u8], column: usize| Cursor::new(record, 4 * column).fixed(4);
         let index = records.partition_point(|record| cell(record, 0) <= Some(offset)).checked_sub(1)?;
         let record = records[index];
@@ -82,16 +85,16 @@ impl Assembly {
         let entry = entry_points[..entry_points.partition_point(|entry| entry.0 as usize <= index)].last();
         let method = entry.and_then(|&(first, row)| Some((row?, cell(records[first as usize], 0)?)));
         let unwind_info = cell(record, 2).and_then(|offset| self.bytes_at(offset));
-        Some(Function { start: cell(record, 0)?, unwind_info, method })
+        let place = table.fixed(4)?.checked_add((index * record_size) as u32)?;
+        Some(Function { start: cell(record, 0)?, record: (place, record), unwind_info, method })
     }
 
     fn entry_points(&self) -> &[EntryPoint] {
         self.entry_points.get_or_init(|| {
             let mut found = Vec::new();
-            let definitions =
-                self.native_section(DEFINITIONS_SECTION).map(|table| entry_points::of_definitions(table, &mut found));
-            let instances =
-                self.native_section(INSTANCES_SECTION).map(|table| entry_points::of_instances(table, &mut found));
+            let section = |kind| self.directory(self.native_directory(kind)?);
+            let definitions = section(DEFINITIONS_SECTION).map(|table| entry_points::of_definitions(table, &mut found));
+            let instances = section(INSTANCES_SECTION).map(|table| entry_points::of_instances(table, &mut found));
             // With an entry missing, its code would pass for a handler of the method before it.
             if definitions == Some(None) || instances == Some(None) {
                 found.clear();
@@ -101,12 +104,12 @@ impl Assembly {
         })
     }
 
-    fn native_section(&self, wanted: u32) -> Option<&[u8]> {
+    fn native_directory(&self, wanted: u32) -> Option<Cursor<'_>> {
         let header = self.directory(Cursor::new(self.bytes_at(self.cli_header)?, NATIVE_DIRECTORY))?;
         let mut sections = Cursor::new(header, 12);
         for _ in 0..sections.fixed(4).filter(|_| header.starts_with(NATIVE_SIGNATURE))? {
             if sections.fixed(4)? == wanted {
-                return self.directory(sections);
+                return Some(sections);
             }
             sections.take(8)?;
         }
@@ -118,7 +121,7 @@ impl Assembly {
         self.bytes_at(entry.fixed(4)?)?.get(..entry.fixed(4)? as usize)
     }
 
-    fn bytes_at(&self, offset: u32) -> Option<&[u8]> {
+    pub fn bytes_at(&self, offset: u32) -> Option<&[u8]> {
         self.sections.iter().find_map(|(start, in_file)| {
             let position = in_file.start + u64::from(offset.checked_sub(*start)?);
             self.bytes

@@ -13,6 +13,14 @@ const MAGIC: u64 = 0x0043_4144_4343_4e44;
 /// .NET 10's has 9 KiB.
 const LONGEST_TEXT: u64 = 1 << 20;
 
+/// What .NET 8 and 9 lay out as .NET 10 does, but do not describe. Each is used only to confirm or find something.
+const UNDESCRIBED: [(&str, &str, u64); 4] = [
+    ("RealCodeHeader", "MethodDesc", 24),
+    ("RealCodeHeader", "NumUnwindInfos", 32),
+    ("RealCodeHeader", "UnwindInfos", 36),
+    ("ModuleLookupMap", "Count", 16),
+];
+
 #[derive(Deserialize)]
 struct Descriptor {
     types: Map<String, Value>,
@@ -20,8 +28,16 @@ struct Descriptor {
     contracts: Map<String, Value>,
 }
 
+pub(super) fn layouts(process: &Process, library: &LoadedModule) -> Layouts {
+    let mut layouts = read(process, library).unwrap_or_default();
+    for (structure, name, offset) in UNDESCRIBED {
+        layouts.define(structure).fields.entry(name.to_owned()).or_insert(Field { offset, width: None });
+    }
+    layouts
+}
+
 /// After the magic number come the flags, the text's length and address, and a table of pointers with its length.
-pub(super) fn read(process: &Process, library: &LoadedModule) -> Option<Layouts> {
+fn read(process: &Process, library: &LoadedModule) -> Option<Layouts> {
     let start = search::export(process, library, EXPORT).filter(|_| process.words.pointer_size == 8)?;
     let relocations = process.file(library).executable().and_then(|file| file.section_bytes(".rela.dyn"));
     let word = |address: u64| {

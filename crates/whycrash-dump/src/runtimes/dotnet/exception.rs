@@ -13,18 +13,16 @@ pub(super) fn is_dispatcher(frame: &Frame) -> bool {
     frame.function.as_deref().is_some_and(|name| name.starts_with("System.Runtime.EH."))
 }
 
-/// An exception is also current while its handler runs, so this asks where the abort came from.
-pub(super) fn uncaught(runtime: Pointer, images: &Images, crash: &Crash) -> Option<Observation> {
+/// An exception is also current while a `catch` block runs. Its record is on the stack, and then the block's frame is
+/// inside it. `program_sp` is the stack pointer of the innermost managed frame that is not the dispatcher's.
+pub(super) fn uncaught(runtime: Pointer, images: &Images, crash: &Crash, program_sp: u64) -> Option<Observation> {
     let Fault { signal, final_signal, .. } = &crash.fault;
     final_signal.or(signal.as_ref().map(|signal| signal.value)).filter(|signal| *signal == Signal::Abrt)?;
-    let crashed = crash.crashed_thread()?;
-    let mut managed = crashed.handler_frames.iter().chain(&crashed.frames).filter(|frame| frame.is_managed());
-    // .NET 9 aborts under the dispatcher, and .NET 10 after leaving it. Only a handler runs on top of it.
-    let innermost = managed.next()?;
-    if !is_dispatcher(innermost) && (innermost.function.is_none() || managed.any(is_dispatcher)) {
-        return None;
-    }
-    let tracker = thread(runtime, crashed.id?)?.pointer("Thread.ExceptionTracker")?;
+    let tracker = thread(runtime, crash.crashed_thread()?.id?)?.pointer("Thread.ExceptionTracker")?;
+    runtime
+        .process
+        .mapping_at(program_sp)
+        .filter(|stack| (stack.range.start..program_sp).contains(&tracker.address))?;
     let exception = tracker.pointer("ExceptionInfo.ThrownObject")?.follow()?;
     let message = exception.pointer("Exception._message").and_then(types::string);
     Some(Observation::UncaughtException { type_name: Type::of_object(exception)?.name(images), message })

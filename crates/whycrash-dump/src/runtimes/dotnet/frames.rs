@@ -1,5 +1,7 @@
 //! Names and leaves the frames of managed code, whether the JIT or the publisher compiled it.
 
+use std::sync::atomic::Ordering;
+
 use whycrash_isa::Arch;
 use whycrash_model::{Address, Frame, FrameKind};
 
@@ -24,19 +26,21 @@ pub(super) struct Site {
 impl Site {
     /// `pc` is what a frame shows, and `inside` an address in the instruction that is under way.
     pub fn find(dotnet: &Dotnet, process: &Process, pc: u64, inside: u64) -> Option<Self> {
-        let mut site = match images::name_at(process, inside) {
-            Some(assembly) => {
-                Self::precompiled(dotnet, process, inside).unwrap_or_default().in_assembly(Some(assembly))
-            }
+        let assembly = images::name_at(process, inside);
+        let found = match assembly {
+            Some(_) => Self::precompiled(dotnet, process, inside),
             None if process.module_at(inside).is_some() || !process.is_executable(inside) => return None,
-            None => Self::generated(dotnet, process, inside).unwrap_or_default(),
+            None => Self::generated(dotnet, process, inside),
         };
+        let mut site = found.unwrap_or_default();
         if site.frame.function.is_none()
             && let Some(listed) = dotnet.listed(process, pc, inside)
         {
             site.start = site.start.or(listed.is_whole.then_some(listed.range.start));
-            site =
-                site.named(MethodName { name: Some(listed.name), assembly: listed.assembly, is_stub: listed.is_stub });
+            site.name(MethodName { name: Some(listed.name), assembly: listed.assembly, is_stub: listed.is_stub });
+        }
+        if assembly.is_some() {
+            (site.frame.module, site.frame.kind) = (assembly, FrameKind::Managed);
         }
         site.frame.function_offset = site.start.and_then(|start| pc.checked_sub(start)).map(Address);
         (site.frame.kind != FrameKind::Native).then_some(site)
@@ -46,6 +50,12 @@ impl Site {
         let (assembly, offset) = dotnet.images.around(process, address)?;
         let base = address.checked_sub(offset.into())?;
         let function = assembly.function_at(offset, is_x86_64(process))?;
+        // The table of functions shares its pages with data that is written to, so even the kernel dumps it.
+        let (place, record) = function.record;
+        if !record.starts_with(&process.dumped().bytes(base.wrapping_add(place.into()), record.len())) {
+            dotnet.images.reject(process, address);
+            return None;
+        }
         let name = function.method.and_then(|(row, _)| assembly.metadata()?.method_name(row));
         let unwind_info = function.unwind_info.map(|bytes| bytes[..bytes.len().min(unwind_info::LONGEST)].to_vec());
         Some(Self {
@@ -59,19 +69,15 @@ impl Site {
         let method = generated_code::method_at(dotnet.at(process, address), is_x86_64(process))?;
         let function = method.function.map(|(start, info)| (start, process.bytes(info.address, unwind_info::LONGEST)));
         let name = method.description.and_then(|description| types::method_name(description, &dotnet.images));
-        Some(Self { function, start: Some(method.start), ..Self::default() }.named(name.unwrap_or_default()))
+        let mut site = Self { function, start: Some(method.start), ..Self::default() };
+        site.name(name.unwrap_or_default());
+        Some(site)
     }
 
-    fn named(mut self, method: MethodName) -> Self {
+    fn name(&mut self, method: MethodName) {
         self.frame.function = method.name;
-        self = self.in_assembly(method.assembly);
+        self.frame.module = self.frame.module.take().or(method.assembly);
         self.frame.kind = if method.is_stub { FrameKind::Stub } else { FrameKind::Compiled };
-        self
-    }
-
-    fn in_assembly(mut self, assembly: Option<String>) -> Self {
-        (self.frame.module, self.frame.kind) = (self.frame.module.or(assembly), FrameKind::Compiled);
-        self
     }
 
     /// Without a shape, the chain of frame pointers does nearly as well: only the smallest methods stay out of it.
@@ -115,7 +121,8 @@ impl ThreadWalker for Walker<'_> {
         }
         let site = self.dotnet.site(self.process, frame.pc(), frame.lookup_pc())?;
         // A `catch` block runs on top of the signal's handler. Once it does, that fault has been dealt with.
-        if !exception::is_dispatcher(&site.frame) {
+        if self.handler_frames > 0 && !exception::is_dispatcher(&site.frame) {
+            self.dotnet.program_sp.store(frame.sp(), Ordering::Relaxed);
             self.handler_frames = 0;
         }
         Some(RuntimeStep { caller: site.caller(self.process, frame), frames: vec![site.frame] })

@@ -1,6 +1,5 @@
 //! Methods that the JIT compiled. The word before each points to its `RealCodeHeader`.
 
-use crate::runtimes::layouts::{Field, Layouts};
 use crate::runtimes::pointer::Pointer;
 
 /// How far back a method's start is looked for where no map of the code is described.
@@ -17,15 +16,6 @@ pub(super) struct GeneratedMethod<'a> {
     pub description: Option<Pointer<'a>>,
     /// On x86-64, the start and `UNWIND_INFO` of the body or exception handler that was asked for.
     pub function: Option<(u64, Pointer<'a>)>,
-}
-
-/// .NET 8 and 9 have the code header of .NET 10, but do not describe it. Every use checks what it finds there.
-pub(super) fn describe_code_header(layouts: &mut Layouts) {
-    if layouts.field("RealCodeHeader.MethodDesc").is_none() {
-        let fields = [("MethodDesc", 24), ("NumUnwindInfos", 32), ("UnwindInfos", 36)];
-        let fields = fields.map(|(name, offset)| (name.to_owned(), Field { offset, width: None }));
-        layouts.define("RealCodeHeader").fields.extend(fields);
-    }
 }
 
 /// The method around `code`.

@@ -10,7 +10,7 @@ use whycrash_model::{Mapping, file_name};
 use super::assembly::Assembly;
 use crate::Process;
 
-const PAGE_SIZE: u64 = 4096;
+const PAGE_SIZES: [u64; 3] = [1 << 12, 1 << 14, 1 << 16];
 
 /// A path and an offset in that file, since a program can be published as one file that holds all its assemblies.
 type Origin = (String, u64);
@@ -32,6 +32,13 @@ impl Images {
         let (path, offset) = place_in_file(process.mapping_at(address)?, address)?;
         let assembly = self.open(process, path, 0)?;
         assembly.offset_of(offset).map(|offset| (assembly, offset))
+    }
+
+    /// Gives up on the file that is mapped at `address`, which has turned out to be of another build.
+    pub fn reject(&self, process: &Process, address: u64) {
+        let path = process.mapping_at(address).and_then(|mapping| mapping.path.as_ref());
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        opened.iter_mut().filter(|((own, _), _)| Some(own) == path).for_each(|(_, assembly)| *assembly = None);
     }
 
     /// The paths of the assemblies that were asked for, and are missing or of another build.
@@ -71,8 +78,7 @@ fn fits(process: &Process, path: &str, file: &[u8]) -> bool {
     let mappings = || process.facts.mappings.iter().filter(|mapping| mapping.path.as_deref() == Some(path));
     let ends = mappings().filter_map(|mapping| mapping.file_offset?.checked_add(mapping.range.size()));
     let mut headers = mappings().filter(|mapping| mapping.file_offset == Some(0));
-    // Pages are at most 64 KiB.
-    ends.max().is_some_and(|end| {
-        [PAGE_SIZE, 1 << 14, 1 << 16].iter().any(|page| (file.len() as u64).next_multiple_of(*page) == end)
-    }) && headers.all(|mapping| file.starts_with(&process.dumped().bytes(mapping.range.start, 512)))
+
+    ends.max().is_some_and(|end| PAGE_SIZES.iter().any(|page| (file.len() as u64).next_multiple_of(*page) == end))
+        && headers.all(|mapping| file.starts_with(&process.dumped().bytes(mapping.range.start, 512)))
 }

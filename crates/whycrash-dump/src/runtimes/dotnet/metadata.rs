@@ -103,6 +103,10 @@ impl<'a> Metadata<'a> {
         Some(Self { strings: stream(root, "#Strings")?, first_table: header, heap_sizes, row_counts })
     }
 
+    pub fn row_count(&self, table: usize) -> u32 {
+        self.row_counts[table]
+    }
+
     /// The row of the type that declares a method.
     pub fn type_of_method(&self, method: u32) -> Option<u32> {
         const METHOD_LIST: usize = 5;

@@ -15,10 +15,11 @@ mod metadata;
 mod types;
 mod unwind_info;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
-use whycrash_model::{AddressRange, Crash, Fact, MappingKind, RuntimeKind, file_name};
+use whycrash_model::{Activity, AddressRange, Crash, Fact, FrameKind, MappingKind, RuntimeKind, file_name};
 
 use self::frames::{Site, Walker};
 use self::images::{Images, file_beside_or_at};
@@ -31,6 +32,7 @@ use crate::{LoadedModule, Process, ThreadState};
 const LIBRARY: &str = "libcoreclr.so";
 /// Places in managed code that are looked up. Each may cost a search.
 const MOST_SITES: usize = 1 << 14;
+const LONGEST_INSTRUCTION: usize = 15;
 
 struct Dotnet {
     /// The module that holds the runtime.
@@ -42,6 +44,8 @@ struct Dotnet {
     sites: Mutex<FxHashMap<u64, Option<Site>>>,
     perf_map: OnceLock<Vec<(AddressRange, String)>>,
     crash_report: OnceLock<Vec<Listed>>,
+    /// Where the walk of the crashed thread met the program's own code, and not the runtime's.
+    program_sp: AtomicU64,
 }
 
 pub(super) fn recognise(process: &Process) -> Option<Box<dyn ManagedRuntime>> {
@@ -55,11 +59,19 @@ pub(super) fn recognise(process: &Process) -> Option<Box<dyn ManagedRuntime>> {
     };
     let library =
         search::hosts(process, |name| name == LIBRARY).find(|module| module.name() == LIBRARY || has_jit())?;
-    let mut layouts = descriptor::read(process, library).unwrap_or_default();
-    generated_code::describe_code_header(&mut layouts);
-    let (images, sites, perf_map, crash_report) = Default::default();
+    let layouts = descriptor::layouts(process, library);
+    let (images, sites, perf_map, crash_report, program_sp) = Default::default();
     let version = folder_version(library).or_else(|| version(process, library));
-    Some(Box::new(Dotnet { library: library.range, layouts, version, images, sites, perf_map, crash_report }))
+    Some(Box::new(Dotnet {
+        library: library.range,
+        layouts,
+        version,
+        images,
+        sites,
+        perf_map,
+        crash_report,
+        program_sp,
+    }))
 }
 
 /// The release, from the file version in the library's data: in 9.0.325.11113, 3 is the patch and 25 the year.
@@ -109,6 +121,24 @@ impl Dotnet {
         listings::in_perf_map(perf_map, inside).or_else(reported)
     }
 
+    /// A core lacks precompiled code as it does native code, and the fault's instruction with it.
+    fn describe_precompiled_fault(&self, process: &Process, crash: &mut Crash) {
+        let Some(pc) = crash.pc().filter(|_| crash.frames().first().is_some_and(|top| top.kind == FrameKind::Managed))
+        else {
+            return;
+        };
+        crash.runtime.activity = Some(Fact::stated(Activity::JitCode, "frame 0"));
+        if let Some((assembly, offset)) = self.images.around(process, pc).filter(|_| crash.memory.at(pc).is_none())
+            && let Some(code) = assembly.bytes_at(offset)
+        {
+            crash.memory.insert(
+                pc,
+                &code[..code.len().min(LONGEST_INSTRUCTION)],
+                images::name_at(process, pc).unwrap_or_default(),
+            );
+        }
+    }
+
     fn note_gaps(&self, crash: &mut Crash) {
         let missing = self.images.missing();
         if !missing.is_empty() {
@@ -136,9 +166,11 @@ impl ManagedRuntime for Dotnet {
         let compiling = compilation::method(self.at(process, 0), &self.images, crash);
         crash.runtime.compiling =
             compiling.map(|name| Fact::inferred(name, "core: the frames that called the compiler"));
-        if let Some(exception) = exception::uncaught(self.at(process, 0), &self.images, crash) {
+        let program_sp = self.program_sp.load(Ordering::Relaxed);
+        if let Some(exception) = exception::uncaught(self.at(process, 0), &self.images, crash, program_sp) {
             crash.observe(exception, "core: the thread's current exception");
         }
+        self.describe_precompiled_fault(process, crash);
         self.note_gaps(crash);
     }
 

@@ -1,7 +1,10 @@
 //! The runtime's records of methods and types (the `RuntimeTypeSystem` and `Object` contracts).
 
+use std::sync::Arc;
+
 use whycrash_model::{AddressRange, HeapObject};
 
+use super::assembly::Assembly;
 use super::images::Images;
 use crate::runtimes::pointer::Pointer;
 
@@ -9,6 +12,13 @@ use crate::runtimes::pointer::Pointer;
 const ROW_BITS: u64 = 24;
 const HAS_COMPONENTS: u64 = 1 << 31;
 const LONGEST_MESSAGE: u64 = 1024;
+/// Maps of a module, and the metadata table whose rows each has.
+const TABLE_MAPS: [(&str, usize); 4] = [
+    ("Module.TypeRefToMethodTableMap", 0x01),
+    ("Module.FieldDefToDescMap", 0x04),
+    ("Module.MethodDefToDescMap", 0x06),
+    ("Module.MemberRefToDescMap", 0x0a),
+];
 
 /// A method's name, and the file name of its assembly.
 #[derive(Default)]
@@ -46,9 +56,25 @@ impl<'a> Type<'a> {
         self.0.pointer("MethodTable.Module")?.pointer("Module.Base")
     }
 
+    /// The file of its assembly, unless that is missing or of another build.
+    fn assembly(self, images: &Images) -> Option<Arc<Assembly>> {
+        let (module, image) = (self.0.pointer("MethodTable.Module")?, self.image()?);
+        let assembly = images.with_header_at(image.process, image.address)?;
+        let metadata = assembly.metadata()?;
+        // An assembly has no build id. But the runtime made a map for each of these tables, one longer than it.
+        let differs = |(map, table): &(&str, usize)| {
+            let length = module.field(map).and_then(|map| map.field("ModuleLookupMap.Count")?.unsigned(4));
+            length.is_some_and(|length| length != u64::from(metadata.row_count(*table)) + 1)
+        };
+        if TABLE_MAPS.iter().any(differs) {
+            images.reject(image.process, image.address);
+            return None;
+        }
+        Some(assembly)
+    }
+
     pub fn name(self, images: &Images) -> Option<String> {
-        let image = self.image()?;
-        images.with_header_at(image.process, image.address)?.metadata()?.type_name(self.row()?)
+        self.assembly(images)?.metadata()?.type_name(self.row()?)
     }
 }
 
@@ -75,14 +101,13 @@ pub(super) fn method_name(method: Pointer, images: &Images) -> Option<MethodName
         let name = method.pointer("DynamicMethodDesc.MethodName")?.c_string(1024)?;
         return Some(MethodName { is_stub: name.starts_with("IL_STUB"), name: Some(name), assembly: None });
     }
-    let image = owner.image();
+
     let named = || {
-        let assembly = images.with_header_at(method.process, image?.address)?;
-        // An assembly has no build id. One in which another type has this row is of another build.
+        let assembly = owner.assembly(images)?;
         let metadata = assembly.metadata().filter(|metadata| metadata.type_of_method(row) == owner.row())?;
         metadata.method_name(row)
     };
-    let assembly = image.and_then(|image| super::images::name_at(method.process, image.address));
+    let assembly = owner.image().and_then(|image| super::images::name_at(method.process, image.address));
     Some(MethodName { name: named(), assembly, is_stub: false })
 }
 

@@ -11,6 +11,9 @@ pub(super) struct Flags {
     pub compressed_references: bool,
     pub compressed_classes: bool,
     pub compact_headers: bool,
+    pub z_collector: bool,
+    /// JDK 21 to 23 have both kinds of ZGC, and later ones only this.
+    pub z_generational: bool,
 }
 
 impl Flags {
@@ -27,6 +30,8 @@ impl Flags {
                 Some("UseCompressedClassPointers") => &mut flags.compressed_classes,
                 Some("UseCompactObjectHeaders") => &mut flags.compact_headers,
 
+                Some("UseZGC") => &mut flags.z_collector,
+                Some("ZGenerational") => &mut flags.z_generational,
                 _ => continue,
             };
             *flag = entry.pointer(&format!("{structure}._addr"))?.unsigned(1)? != 0;

@@ -124,9 +124,22 @@ impl Objects {
         if is_latin1 { elements.first.wide_string(size, 1) } else { elements.first.wide_string(size / 2, 2) }
     }
 
+    /// The object of a reference that is held outside the heap, and so is never compressed.
+    pub fn root<'a>(&self, reference: Pointer<'a>) -> Option<Pointer<'a>> {
+        if self.flags.z_collector && (self.flags.z_generational || self.release >= 24) {
+            // The address is above 16 bits of colour. On x86 it overlaps the last four, from the one that is set.
+            let coloured = reference.word()?;
+            let is_x86 = reference.process.arch()?.is_x86();
+            return Some(
+                reference.at(coloured >> if is_x86 { 13 + (coloured >> 12).trailing_zeros().min(3) } else { 16 }),
+            );
+        }
+        reference.follow()
+    }
+
     fn referent<'a>(&self, reference: Pointer<'a>) -> Option<Pointer<'a>> {
         if !self.flags.compressed_references {
-            return reference.follow();
+            return self.root(reference);
         }
         Some(reference.at(self.references.expand(reference.unsigned(4)?)?))
     }

@@ -35,7 +35,7 @@ fn id(thread: Pointer) -> Option<u64> {
 pub(super) fn java_name(thread: Pointer, objects: &Objects) -> Option<String> {
     let reference = thread.pointer("JavaThread._threadObj")?;
     let is_handle = thread.layouts.field("OopHandle._obj").is_some();
-    objects.text_field(if is_handle { reference.follow()? } else { reference }, "java.lang.Thread", "name")
+    objects.text_field(if is_handle { objects.root(reference)? } else { reference }, "java.lang.Thread", "name")
 }
 
 /// The name of a collector's or other internal thread. No table lists those, but each has its `Thread` on its stack.

@@ -5,6 +5,7 @@
 mod blob;
 mod failure;
 mod heap;
+mod javacore;
 mod objects;
 mod threads;
 
@@ -14,6 +15,7 @@ use rustc_hash::FxHashMap;
 use whycrash_model::{Crash, Fact, RuntimeKind};
 
 use self::heap::Heap;
+pub use self::javacore::javacore_beside;
 use self::threads::VmThread;
 use super::layouts::Layouts;
 use super::pointer::Pointer;

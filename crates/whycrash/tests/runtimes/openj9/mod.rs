@@ -6,7 +6,7 @@ mod core_file;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
-use whycrash_dump::runtimes::ManagedPlace;
+use whycrash_dump::runtimes::{ManagedPlace, javacore_beside};
 use whycrash_model::{Activity, RuntimeKind, Signal};
 
 use self::builder::{COLLECTOR_BASE, FAILING_THREAD, PROCESS, Variant, Vm};
@@ -17,6 +17,22 @@ const HEAP: std::ops::Range<u64> = 0xf000_0000..0xf070_0000;
 const RELEASE_0_32: Variant = Variant { compressed: true, data_address: true, region_table: false };
 const MOVED_AFTER_HASHING: u64 = 0x2 | 0x8;
 const OLD: u64 = 0xe0;
+const JAVACORE: &str = r#"0SECTION       TITLE subcomponent dump routine
+1TISIGINFO     Dump Event "gpf" (00002000) received
+0SECTION       GPINFO subcomponent dump routine
+1XHEXCPCODE    Signal_Number: 0000000B
+1XHREGISTERS   Registers:
+2XHREGISTER      RIP: 00007F4FA9D23BBD
+0SECTION       ENVINFO subcomponent dump routine
+1CIPROCESSID   Process ID: 70573 (0x113AD)
+0SECTION       THREADS subcomponent dump routine
+1XMCURTHDINFO  Current thread
+3XMTHREADINFO      "request-handler-7" J9VMThread:0x0000000000396C00, state:R, prio=5
+3XMTHREADINFO1            (native thread ID:0x11403, native priority:0x5, native policy:UNKNOWN)
+3XMTHREADINFO3           Java callstack:
+4XESTACKTRACE                at shop/Till.ring(Till.java:12(Compiled Code))
+4XESTACKTRACE                at shop/Shop.main(Shop.java:5)
+"#;
 
 fn variants() -> impl Iterator<Item = Variant> {
     (0..8).map(|bits| Variant { compressed: bits & 1 != 0, data_address: bits & 2 != 0, region_table: bits & 4 != 0 })
@@ -79,6 +95,20 @@ fn a_suspect_register_is_checked_against_the_heap() {
     let interior = evidence(0xf00d_1e90);
     assert!(interior.contains("points 16 bytes inside a byte[2], at its data"), "{interior}");
     assert!(!evidence(0xf00d_1e98).contains("inside"));
+}
+
+#[test]
+fn java_frames_come_from_the_javacore_of_the_same_event() {
+    let (folder, core) = save(&collector_crash(0xf00d_1e90));
+    std::fs::write(folder.path().join("javacore.20220505.080000.70573.0002.txt"), "").unwrap();
+    assert_eq!(javacore_beside(&core), None);
+    let javacore = folder.path().join("javacore.20220505.093317.70573.0002.txt");
+    std::fs::write(&javacore, JAVACORE).unwrap();
+    assert_eq!(javacore_beside(&core).as_ref(), Some(&javacore));
+
+    let report = support::explain(&core, &[javacore.to_str().unwrap()]);
+    assert!(support::functions(&report["threads"][0]).ends_with(&["shop.Till.ring", "shop.Shop.main"]), "{report}");
+    assert!(report["diagnosis"]["evidence"].to_string().contains("inside a byte[2]"), "{report}");
 }
 
 #[test]

@@ -107,6 +107,8 @@ public class Crasher {
 
     static native void storeNatively(long address);
 
+    static native void loseStack();
+
     static void calledBack(boolean crash) {
         storeNatively(crash ? UNMAPPED : 0);
     }
@@ -126,7 +128,9 @@ public class Crasher {
         return descend(depth - 1, bottom) + 1;
     }
 
-    static void startIdleThreads(int count) throws InterruptedException {
+    /** Writes down the stack of the last one. */
+    static void startIdleThreads(int count) throws Exception {
+        Thread last = null;
         CountDownLatch parked = new CountDownLatch(count);
         for (int index = 0; index < count; index++) {
             Runnable wait = () -> {
@@ -136,15 +140,26 @@ public class Crasher {
                 }
             };
             int depth = index % 3;
-            Thread thread = new Thread(() -> descend(depth, wait), "a-worker-with-a-long-name-" + index);
-            thread.setDaemon(true);
-            thread.start();
+            last = new Thread(() -> descend(depth, wait), "a-worker-with-a-long-name-" + index);
+            last.setDaemon(true);
+            last.start();
         }
         parked.await();
+        while (last.getState() != Thread.State.WAITING) {
+            Thread.yield();
+        }
+        StringBuilder calls = new StringBuilder(last.getName());
+        for (StackTraceElement call : last.getStackTrace()) {
+            calls.append("\n" + call.getClassName() + "." + call.getMethodName() + " " + Math.max(call.getLineNumber(), 0));
+        }
+        Files.write(Paths.get("idle-stack.txt"), calls.toString().getBytes());
     }
 
     public static void main(String[] arguments) throws Exception {
-        startIdleThreads(Integer.parseInt(arguments[1]));
+        int idle = Integer.parseInt(arguments[1]);
+        if (idle > 0) {
+            startIdleThreads(idle);
+        }
         ballast = new byte[Integer.getInteger("ballast", 0)][1 << 20];
         switch (arguments[0]) {
             case "interpreted":
@@ -170,6 +185,10 @@ public class Crasher {
                 });
                 ((Thread) Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, task)).join();
                 break;
+            case "lost":
+                System.loadLibrary("crasher");
+                loseStack();
+                break;
             case "native":
                 throughNativeCode(0);
                 break;
@@ -177,7 +196,7 @@ public class Crasher {
                 throughNativeCode(30_000);
                 break;
             case "thread":
-                new Thread(() -> descend(2, Crasher::warmThenStore), "größer-als-fünfzehn-Zeichen-λ").start();
+                new Thread(() -> descend(2, Crasher::warmThenStore), "gr\u00f6\u00dfer-als-f\u00fcnfzehn-Zeichen-\u03bb").start();
                 break;
             case "heap":
                 while (true) {
