@@ -11,6 +11,7 @@ const PAGE_SIZE: u64 = 4096;
 const LARGEST_RECORD: u64 = 64 << 10;
 /// How much of the end of a module is searched. The C library is linked last, so its variables come last.
 const MOST_SEARCHED: u64 = 1 << 20;
+const MOST_RECORDS: usize = 64;
 const LONGEST_MESSAGE: usize = 1024;
 
 pub(super) fn find(process: &Process) -> Option<Fact<Observation>> {
@@ -22,25 +23,27 @@ pub(super) fn find(process: &Process) -> Option<Fact<Observation>> {
     let is_variable = |start| {
         process.mapping_at(start).and_then(|mapping| mapping.permissions).is_some_and(|permissions| permissions.write)
     };
-    let message = segments.filter(|segment| is_variable(segment.range.start)).find_map(|segment| {
+    let words = segments.filter(|segment| is_variable(segment.range.start)).flat_map(|segment| {
         let from = segment.range.start.max(start);
         let bytes = process.dumped().bytes(from, (segment.range.end.min(module.end) - from) as usize);
-        process
-            .words
-            .each(&bytes)
-            .filter(|&word| word != 0 && word % PAGE_SIZE == 0)
-            .find_map(|word| message_at(process, word))
-    })?;
+        process.words.each(&bytes).filter(|&word| word != 0 && word % PAGE_SIZE == 0).collect::<Vec<_>>()
+    });
+    let message =
+        words.filter_map(|word| record_at(process, word)).take(MOST_RECORDS).find_map(|record| text_of(&record))?;
     let observation = Observation::from_abort_message(&message).unwrap_or(Observation::LastWords { message });
     Some(Fact::stated(observation, "core: glibc's abort message"))
 }
 
-fn message_at(process: &Process, address: u64) -> Option<String> {
+/// What follows the size, if `address` starts anonymous memory with a size in whole pages.
+fn record_at(process: &Process, address: u64) -> Option<Vec<u8>> {
     process.mapping_at(address).filter(|mapping| mapping.path.is_none())?;
     let size =
         process.unsigned(address, 4).filter(|size| size % PAGE_SIZE == 0 && (1..=LARGEST_RECORD).contains(size))?;
-    let bytes = process.dumped().bytes(address.checked_add(4)?, size as usize - 4);
-    let (text, padding) = bytes.split_at(memchr::memchr(0, &bytes)?);
+    Some(process.dumped().bytes(address.checked_add(4)?, size as usize - 4))
+}
+
+fn text_of(record: &[u8]) -> Option<String> {
+    let (text, padding) = record.split_at(memchr::memchr(0, record)?);
     // Every message of glibc's ends its line.
     let text = std::str::from_utf8(text).ok()?.strip_suffix('\n')?;
     let is_text = text.chars().all(|letter| !letter.is_control() || letter.is_whitespace());

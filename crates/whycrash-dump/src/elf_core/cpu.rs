@@ -98,3 +98,34 @@ fn read_record(bytes: &[u8], start: usize, layout: &Layout, words: Words) -> Opt
     }
     Some(leaves)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BROADWELL: [u32; 4] = [0x406f1, 0, 0x7ffe_fbff, 0xbfeb_fbff];
+    const LEAF_7: [u32; 4] = [0, 0x021c_bfbb, 0, 0];
+
+    fn leaves_in(record: &[&[u32]], leaf_1: usize) -> Option<Vec<CpuidLeaf>> {
+        let bytes: Vec<u8> = record.concat().into_iter().chain([0; 64]).flat_map(u32::to_le_bytes).collect();
+        LAYOUTS.iter().find_map(|layout| read_record(&bytes, 4 * leaf_1, layout, Arch::X86_64.into()))
+    }
+
+    #[test]
+    fn each_layout_of_the_record_is_read() {
+        for (record, leaf_1) in [
+            (&[&[1, 20][..], &BROADWELL, &LEAF_7, &[0; 4], &[6, 79]][..], 2),
+            (&[&BROADWELL[..], &LEAF_7, &[0; 18], &[1, 20, 6, 79, 1]], 0),
+            (&[&[1, 20, 6, 79, 1][..], &BROADWELL, &[0; 4], &LEAF_7], 5),
+        ] {
+            let leaves = leaves_in(record, leaf_1).unwrap();
+            assert_eq!((leaves[0].eax, leaves[1].eax, leaves[2].ebx), (20, BROADWELL[0], LEAF_7[1]));
+            assert!(leaves.iter().all(|leaf| leaf.leaf < EXTENDED), "leaves of zeros were never asked for");
+        }
+    }
+
+    #[test]
+    fn a_copy_of_leaf_1_beside_another_model_is_no_record() {
+        assert_eq!(leaves_in(&[&[1, 20, 6, 85, 1], &BROADWELL, &[0; 4], &LEAF_7], 5), None);
+    }
+}

@@ -9,6 +9,7 @@ use crate::Process;
 const MOST_ENTRIES: usize = 1 << 16;
 /// The loader's data ends within this distance of its start, even with segments aligned to 2 MiB.
 const LOADER_SIZE: u64 = 0x24_0000;
+const MOST_LOADER_SEGMENTS: usize = 16;
 
 /// The public fields of `struct link_map`.
 pub(crate) struct Entry {
@@ -41,7 +42,11 @@ pub(crate) fn r_debug(core: &ElfCore, process: &Process) -> Option<u64> {
     let base = core.auxiliary(auxiliary::BASE)?;
     let (words, size) = (core.words, core.words.pointer_size);
     let in_loader = |address: u64| address.wrapping_sub(base) < LOADER_SIZE;
-    let mut data = core.loads.iter().filter(|load| load.permissions.write && in_loader(load.range.start));
+    let mut data = core
+        .loads
+        .iter()
+        .filter(|load| load.permissions.write && in_loader(load.range.start))
+        .take(MOST_LOADER_SEGMENTS);
     data.find_map(|load| {
         let bytes = process.dumped().bytes(load.range.start, load.range.size().min(LOADER_SIZE) as usize);
         let is_r_debug = |&at: &usize| {

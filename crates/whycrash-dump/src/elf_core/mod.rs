@@ -25,6 +25,12 @@ pub const MOST_SEGMENTS: usize = 1 << 21;
 /// The most notes that are read. A thread has about five.
 pub const MOST_NOTES: usize = 1 << 20;
 
+/// The most threads that are read.
+pub const MOST_THREADS: usize = 1 << 16;
+/// Four times the longest list of mapped files that Linux can be made to write.
+const LARGEST_NOTE: usize = 64 << 20;
+const LONGEST_AUXILIARY_VECTOR: usize = 512;
+
 /// The types of the notes that are read.
 pub mod note_type {
     /// A thread's id, signal and general registers. The thread's other notes follow it.
@@ -139,13 +145,14 @@ impl ElfCore {
             auxiliary_vector: Vec::new(),
             source,
         };
-        core.auxiliary_vector = core.words.each(&core.first_note(note_type::AUXV)).collect();
+        core.auxiliary_vector =
+            core.words.each(&core.first_note(note_type::AUXV)).take(LONGEST_AUXILIARY_VECTOR).collect();
         Ok(core)
     }
 
     /// The content of one of its notes.
     pub fn note_bytes(&self, note: &Note) -> Vec<u8> {
-        self.source.bytes(note.offset, note.size)
+        self.source.bytes(note.offset, note.size.min(LARGEST_NOTE))
     }
 
     /// The value of a key of the auxiliary vector, unless it is zero.

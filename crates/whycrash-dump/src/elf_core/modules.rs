@@ -41,7 +41,7 @@ fn vdso(core: &ElfCore, process: &Process) -> Option<LoadedModule> {
     let mut module = with_header(process, VDSO_NAME, base)?;
     // Its section headers follow its last segment.
     module.range.end = process.mapping_at(base)?.range.end;
-    let file = module.copy_of_image(process.files(), process.dumped());
+    let file = module.copy_of_image(process)?;
     Some(module.with_file(file))
 }
 

@@ -3,7 +3,7 @@
 use whycrash_isa::Registers;
 use whycrash_model::{Crash, Fact, Fault, Observation, Signal};
 
-use super::{ElfCore, Note, Writer, note_type};
+use super::{ElfCore, MOST_THREADS, Note, Writer, note_type};
 use crate::machine::{Machine, name_words};
 use crate::siginfo::Siginfo;
 use crate::{ThreadState, Words};
@@ -13,7 +13,7 @@ const NAME_AND_ARGUMENTS: usize = 96;
 const NAME_SIZE: usize = 16;
 const IDS_SIZE: usize = 16;
 /// More than any register note that is read.
-const LARGEST_REGISTER_NOTE: usize = 1024;
+const LARGEST_REGISTER_NOTE: usize = 4096;
 /// A debugger that attaches stops the process with SIGSTOP.
 const SIGSTOP: u32 = 19;
 
@@ -49,7 +49,12 @@ pub(super) fn read(core: &ElfCore, facts: &mut Crash) -> Vec<ThreadState> {
         .chunk_by(|_, next| next.kind != note_type::PRSTATUS)
         .filter(|own| own[0].kind == note_type::PRSTATUS)
         .filter_map(|own| Some((Status::parse(&content(own[0]), core.words, machine)?, own)))
+        .take(MOST_THREADS + 1)
         .collect();
+    if threads.len() > MOST_THREADS {
+        threads.pop();
+        facts.note_gap(format!("Only the first {MOST_THREADS} threads are read."), None);
+    }
     // The kernel gives every thread the signal and puts the crashed one first. qemu 10 does neither.
     let crashed = threads.iter().position(|(status, _)| status.signal != 0).unwrap_or(0);
     if crashed < threads.len() {
@@ -59,7 +64,10 @@ pub(super) fn read(core: &ElfCore, facts: &mut Crash) -> Vec<ThreadState> {
     status.thread.crashed = true;
     let mut registers = status.thread.registers.clone();
     if let Some(machine) = machine {
-        own.iter().for_each(|note| (machine.read_float_note)(note.kind, &content(note), core.words, &mut registers));
+        // gdb before 14 writes AMD's XSAVE area as if it were Intel's.
+        for note in own.iter().filter(|note| note.kind != note_type::X86_XSTATE || core.writer() != Writer::Tool) {
+            (machine.read_float_note)(note.kind, &content(note), core.words, &mut registers);
+        }
     }
     if core.writer() == Writer::Qemu {
         // qemu writes zeros in their place.

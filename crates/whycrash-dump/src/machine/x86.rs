@@ -4,6 +4,7 @@ use whycrash_isa::Registers;
 
 use super::{Chain, Machine, NT_FPREGSET, SIGINFO_SIZE, SignalFrame, add_bank, add_control, name_words};
 use crate::Words;
+use crate::elf_core::note_type;
 
 pub(super) static X86_64: Machine = Machine {
     status_registers: &[
@@ -53,6 +54,16 @@ mod ucontext {
     pub const SIZE: usize = 304;
 }
 
+/// Offsets in an XSAVE area.
+mod xsave {
+    pub const MAGIC: u32 = 0x4650_5853;
+    pub const IN_USE: usize = 512;
+    pub const YMM: usize = 576;
+    pub const AMD_ZMM: usize = 896;
+    pub const INTEL_ZMM: usize = 1152;
+    pub const ZMM_SIZE: usize = 1536;
+}
+
 /// cs, gs, fs and ss of user code. Old kernels and qemu leave ss zero.
 const USER_SELECTORS: [u64; 2] = [0x002b_0000_0000_0033, 0x33];
 /// The floating-point state follows the frame, apart from alignment.
@@ -77,6 +88,24 @@ pub(crate) fn xcr0_in_xsave(bytes: &[u8], words: Words) -> Option<u64> {
 fn read_float_note(kind: u32, bytes: &[u8], words: Words, registers: &mut Registers) {
     if kind == if words.pointer_size == 8 { NT_FPREGSET } else { NT_PRXFPREG } {
         read_fxsave(bytes, words, registers);
+    } else if kind == note_type::X86_XSTATE && words.pointer_size == 8 {
+        widen_vectors(bytes, xcr0_in_xsave(bytes, words).unwrap_or(0), words, registers);
+    }
+}
+
+/// Extends `xmm0` and the rest to the width of AVX or AVX-512, from an XSAVE area.
+fn widen_vectors(area: &[u8], xcr0: u64, words: Words, registers: &mut Registers) {
+    let in_use = words.word(area, xsave::IN_USE).unwrap_or(0);
+    // AMD leaves no room for MPX, so its area ends before Intel's AVX-512 state does.
+    let zmm = if area.len() < xsave::INTEL_ZMM + xsave::ZMM_SIZE { xsave::AMD_ZMM } else { xsave::INTEL_ZMM };
+    // Each component's bit, its offset, its first register and the bytes of each of its sixteen.
+    for (bit, offset, first, size) in [(2, xsave::YMM, 0, 16), (6, zmm, 0, 32), (7, zmm + 512, 16, 64)] {
+        let Some(stored) = area.get(offset..offset + 16 * size).filter(|_| xcr0 >> bit & 1 == 1) else { return };
+        for (number, part) in (first..).zip(stored.chunks_exact(size)) {
+            // A component that is not in use is all zeros, whatever the area holds.
+            let part = part.iter().map(|&byte| if in_use >> bit & 1 == 1 { byte } else { 0 });
+            registers.vector.entry(format!("xmm{number}")).or_default().extend(part);
+        }
     }
 }
 
@@ -105,6 +134,11 @@ fn signal_frame(bytes: &[u8], address: u64, words: Words) -> Option<SignalFrame>
     let mut registers = name_words(&CONTEXT_REGISTERS, &bytes[ucontext::REGISTERS..], words);
     let float_state = bytes.get(float_offset as usize..).unwrap_or_default();
     read_fxsave(float_state, words, &mut registers);
+    // The software bytes hold a magic number, a size, XCR0 and the size of the XSAVE area.
+    if words.u32(float_state, SOFTWARE_BYTES) == Some(xsave::MAGIC) {
+        let size = (words.u32(float_state, SOFTWARE_BYTES + 16)? as usize).min(float_state.len());
+        widen_vectors(&float_state[..size], words.word(float_state, SOFTWARE_BYTES + 8)?, words, &mut registers);
+    }
     Some(SignalFrame {
         registers,
         info: bytes.get(ucontext::SIZE..ucontext::SIZE + SIGINFO_SIZE)?.to_vec(),
@@ -116,4 +150,27 @@ fn signal_frame(bytes: &[u8], address: u64, words: Words) -> Option<SignalFrame>
             address: word(ucontext::CR2)?,
         }),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_vectors_are_read_in_both_makers_layouts() {
+        let words = Words { big_endian: false, pointer_size: 8 };
+        for (size, upper_zmm) in [(2432, 896), (2696, 1152)] {
+            let mut area = vec![0; size];
+            (area[464], area[512]) = (0xe7, 0x47);
+            area[160 + 16..][..16].fill(1);
+            area[576 + 16..][..16].fill(2);
+            area[upper_zmm + 32..][..32].fill(3);
+            area[upper_zmm + 512..][..64].fill(4);
+            let mut registers = Registers::default();
+            read_float_note(NT_FPREGSET, &area[..512], words, &mut registers);
+            read_float_note(note_type::X86_XSTATE, &area, words, &mut registers);
+            assert_eq!(registers.vector["xmm1"], [&[1; 16][..], &[2; 16], &[3; 32]].concat());
+            assert_eq!(registers.vector["xmm16"], [0; 64], "its component is not in use");
+        }
+    }
 }

@@ -40,8 +40,7 @@ pub(crate) fn beneath_handlers(process: &Process, thread: &ThreadState, walk: &W
             return None;
         }
         if interruption.is_guess && !delivery.is_still_blocked(signal) {
-            let still_faults = replay::fault(process, &frame.registers).is_some();
-            if !still_faults && Some(signal) != last && signal == Signal::Segv && process.facts.all_mappings_known {
+            if signal == Signal::Segv && last != Some(signal) && replay::would_succeed(process, &frame.registers) {
                 return None;
             }
             doubt(&mut fault);
@@ -61,6 +60,12 @@ pub(crate) fn without_handler(process: &Process, thread: &ThreadState) -> Fault 
     if fault.code.is_none() && raised_signal(process, thread, registers) == Some(signal) {
         fault.code =
             Some(Fact::stated(FaultCode::Raised { sender: process.facts.process.id }, "core: arguments of tgkill"));
+    } else if signal == Signal::Segv
+        && fault.code.as_ref().is_some_and(|code| code.value == FaultCode::GeneralProtection)
+        && let Some(original) = replay::page_fault(process, registers)
+    {
+        // With no room on the stack for a handler's frame, Linux sends a SIGSEGV that has no address.
+        (fault.code, fault.address) = (original.code, original.address);
     } else if signal.is_hardware() && is_from_itself(process) && !follows_syscall(process, registers) {
         // A handler raised the signal again while it was blocked, so it arrived once the handler had returned.
         let returned = returned_frame(process, registers);

@@ -1,6 +1,6 @@
 //! Tells whether an instruction would fault if it ran now.
 
-use whycrash_isa::{Access, Arch, InstructionKind, Registers};
+use whycrash_isa::{Access, Arch, InstructionKind, MemoryOperand, Registers};
 use whycrash_model::{Fault, FaultCode, MappingKind, Signal};
 
 use crate::Process;
@@ -8,6 +8,8 @@ use crate::Process;
 const SOURCE: &str = "core: the interrupted instruction";
 /// x86 sets this flag in the state that it saves for a faulting instruction, and not for an interrupt or system call.
 const RESUME_FLAG: u64 = 1 << 16;
+/// The width of an ordinary address in an x86-64 process.
+const ADDRESS_BITS: u32 = 47;
 /// How far below the main stack an access makes it grow, by the usual limit.
 const STACK_GROWTH: u64 = 8 << 20;
 
@@ -45,6 +47,30 @@ pub(super) fn fault(process: &Process, registers: &Registers) -> Option<Fault> {
         }
     };
     Some(Fault::from_siginfo(signal, None, None, SOURCE))
+}
+
+/// The page fault of an instruction that cannot have raised a general-protection fault.
+pub(super) fn page_fault(process: &Process, registers: &Registers) -> Option<Fault> {
+    let instruction = process.instruction_at(registers.get(process.arch()?.program_counter())?)?;
+    let accesses: Vec<(u64, &MemoryOperand)> =
+        instruction.memory.iter().map(|operand| Some((operand.address(registers)?, operand))).collect::<Option<_>>()?;
+    let is_regular = |(address, operand): &(u64, &MemoryOperand)| {
+        address >> ADDRESS_BITS == 0 && address.is_multiple_of(operand.alignment.unwrap_or(1))
+    };
+    let fails = |(address, operand): &&(u64, &MemoryOperand)| {
+        code_for(process, *address) == Some(FaultCode::Unmapped) || is_refused(process, *address, operand.access)
+    };
+    let (address, _) = *accesses.iter().find(fails).filter(|_| accesses.iter().all(is_regular))?;
+    Some(Fault::from_siginfo(Signal::Segv, code_for(process, address), Some(address), SOURCE))
+}
+
+/// Whether the instruction at the pc is known, and nothing in the map of memory stands in its way.
+pub(super) fn would_succeed(process: &Process, registers: &Registers) -> bool {
+    let instruction = process.arch().and_then(|arch| process.instruction_at(registers.get(arch.program_counter())?));
+    let is_plain = |operand: &MemoryOperand| operand.alignment.is_none() && operand.address(registers).is_some();
+    process.facts.all_mappings_known
+        && instruction.is_some_and(|found| found.kind == InstructionKind::Other && found.memory.iter().all(is_plain))
+        && fault(process, registers).is_none()
 }
 
 fn is_refused(process: &Process, address: u64, access: Access) -> bool {

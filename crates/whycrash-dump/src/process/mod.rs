@@ -5,6 +5,7 @@ mod module;
 mod words;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use whycrash_binary::{ModuleFile, Modules, Symbol};
 use whycrash_isa::{Arch, Instruction, Registers};
@@ -34,6 +35,8 @@ pub struct Process {
     /// Sorted by address.
     modules: Vec<LoadedModule>,
     files: Arc<Modules>,
+    /// The bytes of modules that have been copied out of the dump.
+    copied: AtomicU64,
 }
 
 /// A thread as the dump recorded it.
@@ -62,7 +65,7 @@ impl Process {
         threads: Vec<ThreadState>,
         files: Arc<Modules>,
     ) -> Self {
-        Self { facts, words, threads, start_data: None, memory, modules: Vec::new(), files }
+        Self { facts, words, threads, start_data: None, memory, modules: Vec::new(), files, copied: AtomicU64::new(0) }
     }
 
     /// Adds loaded modules, in any order. Unloaded ones belong in `facts.modules`.
@@ -110,7 +113,7 @@ impl Process {
 
     /// The symbols, tables and code of a module. They are looked for on first use.
     pub fn file<'a>(&self, module: &'a LoadedModule) -> &'a ModuleFile {
-        module.file(&self.files, &self.memory)
+        module.file(self)
     }
 
     /// The address of a module's function or variable.

@@ -1,14 +1,15 @@
 //! An executable or library in the process, and the way to its files.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
-use whycrash_binary::{Bytes, ModuleFile, ModuleId, Modules};
+use whycrash_binary::{Bytes, ModuleFile, ModuleId};
 use whycrash_model::{AddressRange, Module, file_name};
 
-use super::DumpedMemory;
+use super::Process;
 
-/// The largest module that is copied out of the dump when its file is missing.
-const LARGEST_IMAGE: u64 = 48 << 20;
+/// How much is copied out of one dump, in all, for modules whose files are missing.
+const MOST_COPIED: u64 = 64 << 20;
 
 /// An executable or library in the process.
 pub struct LoadedModule {
@@ -41,17 +42,20 @@ impl LoadedModule {
         file_name(&self.id.path)
     }
 
-    pub(super) fn file(&self, files: &Modules, memory: &DumpedMemory) -> &ModuleFile {
+    pub(super) fn file(&self, process: &Process) -> &ModuleFile {
         self.file.get_or_init(|| {
-            let found = files.get(&self.id);
-            if found.executable().is_some() || !self.is_dumped { found } else { self.copy_of_image(files, memory) }
+            let found = process.files().get(&self.id);
+            let is_needed = self.is_dumped && found.executable().is_none();
+            is_needed.then(|| self.copy_of_image(process)).flatten().unwrap_or(found)
         })
     }
 
     /// The module as the dump holds it, with zeros between its segments.
-    pub(crate) fn copy_of_image(&self, files: &Modules, memory: &DumpedMemory) -> Arc<ModuleFile> {
-        let base = self.range.start;
-        let mut image = vec![0; if self.range.size() > LARGEST_IMAGE { 0 } else { self.range.size() as usize }];
+    pub(crate) fn copy_of_image(&self, process: &Process) -> Option<Arc<ModuleFile>> {
+        let (base, memory) = (self.range.start, process.dumped());
+        let add = |copied: u64| copied.checked_add(self.range.size()).filter(|&total| total <= MOST_COPIED);
+        process.copied.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok()?;
+        let mut image = vec![0; self.range.size() as usize];
         for segment in memory.segments_from(base) {
             let start = segment.range.start.max(base);
             let Some(rest) = usize::try_from(start - base).ok().and_then(|offset| image.get_mut(offset..)) else {
@@ -61,7 +65,7 @@ impl LoadedModule {
             memory.read_some(start, &mut rest[..size]);
         }
         whycrash_binary::platform::lay_out_as_file(&mut image);
-        files.from_memory(&self.id, base, Bytes::new(image))
+        Some(process.files().from_memory(&self.id, base, Bytes::new(image)))
     }
 
     pub(crate) fn describe(&self) -> Module {

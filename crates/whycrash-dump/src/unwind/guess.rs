@@ -11,6 +11,8 @@ use crate::machine::{Chain, Machine, SIGNAL_FRAME_SIZE};
 
 /// How far above a frame its return address is looked for.
 const FARTHEST_RETURN_ADDRESS: u64 = 32 << 10;
+/// How many pointers to code one search tries.
+const MOST_CANDIDATES: usize = 256;
 /// The largest frame that a chain of frames may skip.
 const LARGEST_FRAME: u64 = 64 << 20;
 /// Linux gives an aarch64 program addresses of 48 bits. Authentication codes lie above them.
@@ -100,9 +102,10 @@ impl<'a> Guess<'a> {
             return None;
         }
         let bytes = process.dumped().bytes(start, end.saturating_sub(start).min(FARTHEST_RETURN_ADDRESS) as usize);
-        self.searched_bytes += bytes.len();
         let slots = (start..u64::MAX).step_by(self.word_size as usize).zip(process.words.each(&bytes));
-        let candidates: Vec<(u64, u64)> = slots.filter(|&(_, word)| process.is_executable(self.strip(word))).collect();
+        let candidates: Vec<(u64, u64)> =
+            slots.filter(|&(_, word)| process.is_executable(self.strip(word))).take(MOST_CANDIDATES).collect();
+        self.searched_bytes += bytes.len() + candidates.len() * SIGNAL_FRAME_SIZE;
         let callers = || candidates.iter().filter_map(|&(slot, word)| self.returning_from(slot, word));
         let Some(trampoline) = callers().find_map(|caller| self.at_signal_frame(&caller)) else {
             return callers().find(|caller| match chained {

@@ -38,6 +38,8 @@ pub(crate) struct Walk {
     pub last_stack_pointer: u64,
     /// Whether a limit ended the walk.
     pub is_cut: bool,
+    /// Whether a frame since the last signal frame was found by searching.
+    has_searched: bool,
     native: FxHashMap<(u64, u64, u8), u32>,
     managed: FxHashMap<ManagedKey, u32>,
 }
@@ -51,7 +53,7 @@ pub(crate) struct Interruption {
     pub position: usize,
     /// The stack pointer of the trampoline.
     pub address: u64,
-    /// Whether the walk got here by searching, so that the frame may be left over from a handler that has ended.
+    /// Whether the walk searched on its way here, so that the frame may be left over from a handler that has ended.
     pub is_guess: bool,
 }
 
@@ -126,6 +128,7 @@ impl<'a> Unwinder<'a> {
             }
             self.steps += 1;
             searched += usize::from(trust == Trust::Scan);
+            walk.has_searched |= trust == Trust::Scan;
             walk.note_stack_pointer(cursor.sp());
             next = self.leave(&cursor, trust, &mut walkers, &mut walk).filter(|(caller, _)| {
                 let may_switch = switches.len() < MOST_STACK_SWITCHES;
@@ -157,7 +160,7 @@ impl<'a> Unwinder<'a> {
         let mut site = Site { pc: cursor.pc(), lookup_pc: cursor.lookup_pc(), trust, is_trampoline: false };
         if let Some(interrupted) = self.interrupted_by(cursor) {
             walk.push_native(Site { lookup_pc: site.pc, is_trampoline: true, ..site });
-            let is_guess = trust == Trust::Scan;
+            let is_guess = std::mem::take(&mut walk.has_searched);
             walk.interruptions.push(Interruption { position: walk.order.len(), address: cursor.sp(), is_guess });
             return Some((interrupted, Trust::SignalFrame));
         }

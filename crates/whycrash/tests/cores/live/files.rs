@@ -67,3 +67,19 @@ fn a_stripped_library_is_named_from_its_separate_debug_file() {
     let named = support::explain(&core, &["--symbols", symbols.path().to_str().unwrap()]);
     assert_eq!((&named["fault"]["function"], &named["threads"][0]["frames"][0]["line"]), (&"load".into(), &1.into()));
 }
+
+#[test]
+#[ignore = "needs qemu-user"]
+fn a_missing_feature_in_a_constructor_is_said_to_be_there() {
+    const EAGER: &str = r#"__attribute__((constructor)) static void prepare(void) { __asm__("vzeroupper"); }"#;
+    let folder = tempfile::tempdir().unwrap();
+    crash_in_plugin(folder.path(), &[]);
+    build_plugin(folder.path(), &[PLUGIN, EAGER].concat(), &[]);
+    Dumper::Qemu { arch: "x86_64", cpu: "Nehalem" }.dump(&folder.path().join("host"), &[], folder.path());
+    let crash = support::explain(&folder.path().join("core"), &[]);
+    assert_eq!(
+        (&crash["diagnosis"]["cause"], &crash["activity"]),
+        (&"unsupported-instruction".into(), &"library-init".into())
+    );
+    assert_eq!((&crash["fault"]["module"], &crash["fault"]["function"]), (&"libplugin.so".into(), &"prepare".into()));
+}

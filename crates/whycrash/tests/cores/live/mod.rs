@@ -1,3 +1,4 @@
+mod architectures;
 mod causes;
 mod facts;
 mod files;

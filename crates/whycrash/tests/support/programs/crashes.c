@@ -199,6 +199,7 @@ KEPT void forbidden_syscall(void) {
 
 /* Handlers */
 
+static void start_idlers(int count);
 static sigjmp_buf recovery;
 KEPT static void abort_handler(int number) { if (number) abort(); }
 KEPT static void raise_handler(int number) { signal(number, SIG_DFL); raise(number); sink++; }
@@ -224,6 +225,11 @@ KEPT void handled_null_call(void) { handle(SIGSEGV, abort_handler, SA_SIGINFO); 
 KEPT void handled_divide(void) { handle(SIGFPE, abort_handler, 0); divide_by_zero(); sink++; }
 KEPT void handled_float_trap(void) { handle(SIGFPE, abort_handler, SA_SIGINFO); float_trap(); sink++; }
 KEPT void handled_overflow(void) { handle(SIGSEGV, abort_handler, SA_SIGINFO | SA_ONSTACK); recursion(); sink++; }
+/* The kernel finds no room for the handler's frame, and kills the process with a signal that has no address. */
+KEPT void unhandleable_overflow(void) { handle(SIGSEGV, abort_handler, SA_SIGINFO); recursion(); sink++; }
+KEPT void handler_kills_blocked(void) { start_idlers(1); handle(SIGSEGV, kill_handler, SA_SIGINFO); null_load(); sink++; }
+KEPT void handled_trap(void) { handle(SIGILL, abort_handler, 0); trap(); sink++; }
+KEPT void handled_shrunken_file(void) { handle(SIGBUS, abort_handler, 0); shrunken_file(); sink++; }
 KEPT void handled_assert(void) { handle(SIGABRT, raise_handler, SA_NODEFER); failed_assert(); sink++; }
 KEPT void benign_handler_crashes(void) { handle(SIGUSR1, crash_handler, 0); raise(SIGUSR1); sink++; }
 KEPT void benign_handler_aborts(void) { handle(SIGTERM, abort_handler, SA_SIGINFO); raise(SIGTERM); sink++; }
@@ -264,6 +270,8 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
     SCENARIO(handler_crashes), SCENARIO(handled_null_call), SCENARIO(handled_divide), SCENARIO(handled_float_trap),
     SCENARIO(handled_overflow), SCENARIO(handled_assert), SCENARIO(benign_handler_crashes),
     SCENARIO(benign_handler_aborts), SCENARIO(stale_signal_frame), SCENARIO(many_threads),
+    SCENARIO(unhandleable_overflow), SCENARIO(handler_kills_blocked), SCENARIO(handled_trap),
+    SCENARIO(handled_shrunken_file),
 #if defined __x86_64__
     SCENARIO(breakpoint), SCENARIO(damaged_code),
 #endif
