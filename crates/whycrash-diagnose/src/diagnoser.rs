@@ -1,6 +1,6 @@
 //! Picks the deepest cause, and completes it with known issues and advice.
 
-use whycrash_model::{Certainty, Crash, Question, Report};
+use whycrash_model::{Cause, Certainty, Crash, Question, Report};
 
 use crate::case::Case;
 use crate::finding::Finding;
@@ -36,6 +36,10 @@ fn deepest(case: &Case) -> Finding {
     let (rule, mut finding) =
         RULES.iter().find_map(|rule| Some((rule, (rule.check)(case)?))).expect("the last rule takes every crash");
     finding.diagnosis.cause = rule.cause;
+    if matches!(rule.cause, Cause::NullDereference | Cause::InvalidAddress) && case.may_be_bad_object() {
+        finding =
+            finding.only_if(false).or(Cause::GcBadReference, "the runtime took the pointer from a damaged object");
+    }
     // Every rule reads the signal, so a guessed one proves nothing.
     finding.only_if(!case.crash.fault.signal.as_ref().is_some_and(|signal| signal.inferred))
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use schemars::{JsonSchema, schema_for};
 use whycrash_diagnose::{RULES, Rule};
 
-use crate::commands::{explain, triage};
+use crate::commands::{explain, run, triage};
 use crate::output::Versioned;
 
 const NOTICE: &str = "<!-- Generated from the rules by `UPDATE_DOCS=1 cargo test generated_docs`. -->";
@@ -49,6 +49,7 @@ fn schema<T: JsonSchema>(command: &str) {
 #[test]
 fn each_json_document_has_its_schema() {
     schema::<explain::Explanation>("explain");
+    schema::<run::summary::Summary>("run");
     schema::<triage::Summary>("triage");
     schema::<whycrash_audit::Audit>("audit");
 }

@@ -11,11 +11,7 @@ pub(super) fn steps(case: &Case, diagnosis: &Diagnosis) -> Vec<String> {
     if diagnosis.certainty == Certainty::Proven || dump_would_not_help {
         return Vec::new();
     }
-    let os = case.crash.os.or(matches!(
-        case.crash.fault.signal.as_ref().map(|signal| signal.value),
-        Some(Signal::Windows(_))
-    )
-    .then_some(Os::Windows));
+    let os = case.os();
     let lacks_instruction = case.instruction.is_none() && matches!(case.signal, Some(Signal::Ill | Signal::Fpe));
     let lacks_cpu = case.signal == Some(Signal::Ill) && case.crash.cpu.is_none() && diagnosis.cause != Cause::BadJump;
     // A dump is only ever private data, so this tells whether there is one already.

@@ -1,6 +1,6 @@
 //! Each managed runtime's own switches, filled in for this crash.
 
-use whycrash_model::{Activity, Cause, Diagnosis, FrameKind, Observation, RuntimeKind};
+use whycrash_model::{Activity, Cause, Certainty, Diagnosis, FrameKind, Observation, RuntimeKind};
 
 use super::quote;
 use crate::case::Case;
@@ -11,7 +11,7 @@ pub(super) fn steps(case: &Case, diagnosis: &Diagnosis) -> Vec<String> {
     let step = match diagnosis.cause {
         Cause::StackOverflow => stack_size(runtime).map(str::to_owned),
         Cause::OutOfMemory => heap_size(runtime).map(str::to_owned),
-        Cause::GcBadReference => verify_heap(runtime).map(str::to_owned),
+        Cause::GcBadReference if diagnosis.certainty != Certainty::Proven => verify_heap(runtime).map(str::to_owned),
         Cause::UnsupportedInstruction
             if case.is_doing(Activity::NativeLibrary) || case.is_doing(Activity::LibraryInit) =>
         {

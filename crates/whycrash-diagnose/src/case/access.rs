@@ -82,7 +82,12 @@ impl FailedAccess {
     /// The register that held the pointer, and its value.
     pub fn pointer<'a>(&'a self, case: &Case) -> Option<(&'a str, Option<u64>)> {
         let operand = self.operand.as_ref()?;
-        let name = operand.base.as_deref().or(operand.index.as_deref().filter(|_| operand.scale <= 1))?;
+        let unscaled = operand.index.as_deref().filter(|_| operand.scale <= 1);
+        // Either part of a plain sum can be the pointer, and a small one beside a large one is the offset.
+        let is_small = |name: &&str| case.register(name).is_some_and(|value| value < NULL_PAGE);
+        let is_swapped = operand.base.as_deref().is_some_and(|base| is_small(&base))
+            && unscaled.is_some_and(|index| case.register(index).is_some() && !is_small(&index));
+        let name = operand.base.as_deref().filter(|_| !is_swapped).or(unscaled)?;
         let by_subtraction = (operand.index.is_none() && operand.segment.is_none() && case.arch != Some(Arch::S390x))
             .then(|| self.address.value.wrapping_sub(operand.displacement as u64));
         Some((name, case.register(name).or(by_subtraction)))

@@ -69,10 +69,19 @@ fn constructor(frames: &[Frame]) -> Option<Fact<Activity>> {
     let unnamed = || {
         let exiting = native_top(frames).any(|frame| is_function(frame.value, "*exit *exit_handlers *dlclose*"));
         let mut callers = native_top(frames).skip_while(|frame| is_in_system(frame.value));
-        let loader = callers.find(|frame| is_module(frame.value, LOADERS) && frame.value.function.is_none())?;
+        let loader = callers.find(|frame| {
+            is_module(frame.value, LOADERS) && frame.value.function.is_none()
+                || is_function(frame.value, "dl_open_worker _dl_open")
+        })?;
         (!exiting && !loader.inferred).then_some(Fact { inferred: true, ..loader })
     };
-    named.or_else(unnamed).map(|frame| frame.with(Activity::LibraryInit))
+    // Python prints only its own frames, and is in this one while it loads an extension.
+    let importing = || {
+        let is_loading = frames.first().is_some_and(Frame::is_managed)
+            && frames.iter().take(2).any(|frame| is_function(frame, "create_module"));
+        is_loading.then(|| Fact { inferred: true, ..cite(0, &frames[0]) })
+    };
+    named.or_else(unnamed).or_else(importing).map(|frame| frame.with(Activity::LibraryInit))
 }
 
 fn work_of_runtime(crash: &Crash) -> Option<Fact<Activity>> {

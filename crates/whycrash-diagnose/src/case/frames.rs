@@ -91,9 +91,14 @@ pub fn bare_name(function: &str) -> String {
             '[' if depth == 0 && function[index..].starts_with("[clone") => break,
             _ if in_operator => name.push(character),
             // A Rust trait method starts with `<Type as Trait>`, which is its only name.
-            '<' if name.is_empty() || name.ends_with('.') => name.push(character),
+            '<' if depth == 0 && (name.is_empty() || name.ends_with('.')) => name.push(character),
+            '<' if depth == 0 && name.ends_with("::") => {
+                // Rust's `::<T>` only adds type arguments, and its `<impl Trait for T>` stands between two names.
+                name.truncate(name.len() - 2);
+                depth = 1;
+            }
             '<' => depth += 1,
-            '>' if depth > 0 => depth -= 1,
+            '>' if depth > 0 && !function[..index].ends_with('-') => depth -= 1,
             ' ' if depth == 0 && !name.starts_with('<') && !function[index..].starts_with(" [clone") => {
                 if function[index + 1..].starts_with(['(', '+']) {
                     break;
@@ -250,6 +255,7 @@ mod tests {
             ("Name::operator<(Name const&)", "Name::operator<"),
             ("<app::Job as core::ops::Drop>::drop", "<app::Job as core::ops::Drop>::drop"),
             ("main.(*Server).Serve", "main.(*Server).Serve"),
+            ("core::ops::impls::<impl FnOnce for fn() -> u8>::call_once::<u8>", "core::ops::impls::call_once"),
             ("parse.part.0", "parse"),
             ("dlopen@GLIBC_2.2.5", "dlopen"),
             ("java.lang.String.<init>([B)V", "java.lang.String.<init>"),

@@ -11,8 +11,10 @@ use frames::Role;
 pub(crate) use runtime::is_runtime_module;
 use whycrash_isa::{Instruction, InstructionKind};
 use whycrash_model::{
-    Access, Activity, Arch, Crash, Fact, FaultCode, Frame, ListedInstruction, Observation, RuntimeKind, Signal,
+    Access, Activity, Arch, Crash, Fact, FaultCode, Frame, ListedInstruction, Observation, Os, RuntimeKind, Signal,
 };
+
+use crate::pattern::{matches_any, mentions};
 
 /// The longest instruction of any architecture.
 const LONGEST_INSTRUCTION: usize = 15;
@@ -134,6 +136,12 @@ impl<'a> Case<'a> {
             && !(self.signal == Some(Signal::Ill) && needs_feature)
     }
 
+    /// The instruction, if it is the `hlt` with which glibc's `abort` ends a process that its signal cannot kill.
+    pub fn halted_in_glibc(&self) -> Option<&Fact<Instruction>> {
+        let in_glibc = matches_any("libc.so.6 libc-2.*", self.module());
+        self.instruction.as_ref().filter(|instruction| in_glibc && instruction.value.mnemonic == "hlt")
+    }
+
     /// The fault code, if it is `code`.
     pub fn coded(&self, code: FaultCode) -> Option<&'a Fact<FaultCode>> {
         self.crash.fault.code.as_ref().filter(|fact| fact.value == code)
@@ -169,6 +177,21 @@ impl<'a> Case<'a> {
         message.filter(|_| self.may_have_stopped_itself())
     }
 
+    /// The last message, if the program or its runtime gave up over the CPU's instructions.
+    pub fn refused_cpu(&self) -> Option<Fact<&'a str>> {
+        let message = self.observed(|observation| match observation {
+            Observation::CheckFailed { message, .. }
+            | Observation::UncaughtException { message: Some(message), .. } => {
+                let names_feature = mentions(message, &["avx", "sse4", "cpu feature", "instruction set"]);
+                let is_lacking =
+                    mentions(message, &["n't available", "not available", "not support", "missing", "requires"]);
+                (names_feature && is_lacking || mentions(message, &["illegal instruction"])).then_some(message.as_str())
+            }
+            _ => None,
+        });
+        message.filter(|_| self.may_have_stopped_itself())
+    }
+
     /// The type of the exception that nothing caught.
     pub fn exception_type(&self) -> Option<Fact<&'a str>> {
         self.observed(|observation| match observation {
@@ -185,8 +208,22 @@ impl<'a> Case<'a> {
         })
     }
 
+    /// Whether the fault may be a runtime's own use of a damaged object, which looks like any bad pointer.
+    pub fn may_be_bad_object(&self) -> bool {
+        use RuntimeKind::{Art, Dotnet, Hotspot, Mono, Openj9};
+        let in_runtime = self.is_doing(Activity::Runtime) || self.activity.is_none() && self.crash.frames().is_empty();
+        let on_behalf_of_program = self.top_frame().is_some_and(frames::is_helper);
+        matches!(self.runtime, Some(Art | Dotnet | Hotspot | Mono | Openj9)) && in_runtime && !on_behalf_of_program
+    }
+
     pub fn is_doing(&self, activity: Activity) -> bool {
         self.activity.as_ref().is_some_and(|fact| fact.value == activity)
+    }
+
+    pub fn os(&self) -> Option<Os> {
+        let has_windows_code =
+            self.crash.fault.signal.as_ref().is_some_and(|signal| matches!(signal.value, Signal::Windows(_)));
+        self.crash.os.or(has_windows_code.then_some(Os::Windows))
     }
 
     pub fn is_x86(&self) -> bool {

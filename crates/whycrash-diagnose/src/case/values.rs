@@ -28,6 +28,8 @@ const POISONS: &[Poison] = &[
     poison(0x5a5a_5a5a, true, "jemalloc writes into freed memory"),
     poison(0xdfdf_dfdf, true, "mimalloc and OpenBSD write into freed memory"),
     poison(0xefef_efef, true, "Chromium's allocator writes into quarantined memory"),
+    poison(0xbadb_ad67, true, "OpenJ9 writes in front of a freed block"),
+    poison(0xbadb_ad21, true, "OpenJ9 writes behind a freed block"),
     poison(0xcdcd_cdcd, false, "debug heaps write into new, uninitialised memory"),
     poison(0xcccc_cccc, false, "Visual C++ writes into uninitialised local variables"),
     poison(0xbaad_f00d, false, "Windows' debug heap writes into new, uninitialised memory"),
@@ -41,8 +43,10 @@ const POISONS: &[Poison] = &[
 /// The fill pattern that `value` is made of, give or take a field's offset.
 pub(crate) fn poison_in(value: u64) -> Option<&'static Poison> {
     POISONS.iter().find(|poison| {
-        let half = u64::from(poison.pattern);
-        [half, half << 32 | half].iter().any(|whole| value.wrapping_sub(*whole) < 0x400)
+        let (high, low) = ((value >> 32) as u32, value as u32);
+        // Four equal bytes can be the low half of a real address. A tag or a magic number hardly can.
+        let is_fill = poison.pattern == poison.pattern.rotate_left(8);
+        high == poison.pattern || low.wrapping_sub(poison.pattern) < 0x400 && (high == 0 || !is_fill)
     })
 }
 

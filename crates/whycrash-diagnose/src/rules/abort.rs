@@ -48,7 +48,8 @@ fn check(case: &Case) -> Option<Finding> {
                             .with("Fast-fail subcode 7 is what `abort` raises.".to_owned()),
                     )
                 })
-                .or_else(|| Some(abort?.with("`abort` is on the stack.".to_owned())))?;
+                .or_else(|| Some(case.halted_in_glibc()?.with("The instruction is the `hlt` that `abort` runs where its signal cannot kill, as in process 1.".to_owned())))
+.or_else(|| Some(abort?.with("`abort` is on the stack.".to_owned())))?;
             Finding::likely(SUMMARY).because(&sign.value, &sign)
         }
     };

@@ -1,4 +1,4 @@
-use whycrash_model::{Cause, Fact, Observation, Signal};
+use whycrash_model::{Activity, Cause, Fact, Observation, Signal};
 
 use super::Rule;
 use crate::case::Case;
@@ -17,7 +17,7 @@ pub(super) const RULE: Rule = Rule {
     check,
 };
 
-const SUMMARY: &str = "one of the program's own checks failed";
+const SUMMARY: &str = "an assertion or internal check failed";
 const EXCEPTIONS: [(u32, &str); 4] = [
     (0xC000_0420, "a failed assertion"),
     (0x8013_1623, "a call to `Environment.FailFast`"),
@@ -26,6 +26,9 @@ const EXCEPTIONS: [(u32, &str); 4] = [
 ];
 
 fn check(case: &Case) -> Option<Finding> {
+    if case.refused_cpu().is_some() {
+        return None;
+    }
     let finding = by_message(case).or_else(|| by_frame(case)).or_else(|| {
         EXCEPTIONS.iter().find_map(|(code, meaning)| {
             case.exception(&[*code])
@@ -60,7 +63,7 @@ fn by_message(case: &Case) -> Option<Finding> {
     Some(
         Finding::proven(SUMMARY)
             .because(format!("It says: {}", message.value), &message)
-            .only_if(!was_killed)
+            .only_if(!was_killed && !case.is_doing(Activity::Gc))
             .detail(message.value),
     )
 }

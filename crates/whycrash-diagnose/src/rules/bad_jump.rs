@@ -1,5 +1,5 @@
 use whycrash_isa::{Instruction, InstructionKind, Operand};
-use whycrash_model::{Access, Cause, Fact, FaultCode, Observation, Question, Signal, Trust};
+use whycrash_model::{Access, Arch, Cause, Fact, FaultCode, Observation, Question, Signal, Trust};
 
 use super::Rule;
 use crate::case::Case;
@@ -23,6 +23,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 const DATA: &str = "the processor ran bytes that are not code";
+const DAMAGED_POINTER: &str = "a call through a damaged function pointer";
 const FAST_FAIL_GUARD_ICALL_CHECK_FAILURE: u64 = 10;
 
 fn check(case: &Case) -> Option<Finding> {
@@ -85,15 +86,25 @@ fn bad_target(case: &Case) -> Option<Finding> {
         );
     }
     case.memory_fault()?;
+    // On aarch64 hardly any load needs alignment, and one from an unmapped address would be SIGSEGV.
+    let misaligned = case.access.as_ref().filter(|_| {
+        case.code == Some(FaultCode::Misaligned)
+            && case.instruction.is_none()
+            && matches!(case.arch, None | Some(Arch::Aarch64))
+    });
+    if let Some(address) =
+        misaligned.map(|access| &access.address).filter(|address| case.as_text(address.value).is_some())
+    {
+        let claim = format!(
+            "The misaligned address {} is what a jump through an overwritten pointer gives.",
+            case.show(address.value)
+        );
+        return Some(Finding::likely(DAMAGED_POINTER).because(claim, address).with_notes(case.looks_of(address)));
+    }
     let branch = case.instruction_of(InstructionKind::Call).or(case.instruction_of(InstructionKind::Jump))?;
     let target = indirect_target(case, &branch.value).filter(|target| case.is_non_canonical(target.value))?;
     let claim = format!("`{}` would go to {}, which is no valid address.", branch.value.text, case.show(target.value));
-    Some(
-        Finding::proven("a call through a damaged function pointer")
-            .because(claim, &target)
-            .rests_on(branch)
-            .with_notes(case.looks_of(&target)),
-    )
+    Some(Finding::proven(DAMAGED_POINTER).because(claim, &target).rests_on(branch).with_notes(case.looks_of(&target)))
 }
 
 fn indirect_target(case: &Case, branch: &Instruction) -> Option<Fact<u64>> {
@@ -105,6 +116,33 @@ fn indirect_target(case: &Case, branch: &Instruction) -> Option<Fact<u64>> {
         ),
         Operand::Immediate(_) => None,
     }
+}
+
+/// Whether the bytes around the pc hold several aligned pointers into their own neighbourhood, as a heap does.
+fn points_at_itself(case: &Case) -> bool {
+    const NEIGHBOURHOOD: u64 = 1 << 20;
+    let Some(pc) = case
+        .crash
+        .pc()
+        .filter(|pc| *pc > 16 * NEIGHBOURHOOD && case.top_frame().is_none_or(|frame| frame.module.is_none()))
+    else {
+        return false;
+    };
+    let size = if pc >> 32 == 0 { 4 } else { 8 };
+    let word = |slot: u64| {
+        Some(
+            case.crash
+                .memory
+                .at(slot)?
+                .value
+                .get(..size)?
+                .iter()
+                .rev()
+                .fold(0, |word, byte| word << 8 | u64::from(*byte)),
+        )
+    };
+    let slots = (pc - pc % size as u64 - 16..pc.saturating_add(48)).step_by(size);
+    slots.filter_map(word).filter(|word| word.abs_diff(pc) < NEIGHBOURHOOD && word.is_multiple_of(4)).count() >= 3
 }
 
 fn not_code(case: &Case) -> Option<Finding> {
@@ -122,7 +160,9 @@ fn not_code(case: &Case) -> Option<Finding> {
     let is_named = case.top_frame().is_some_and(|frame| frame.function.is_some());
     let is_trap = case.instruction_of(InstructionKind::Trap).is_some();
     let data = case.code_bytes().filter(|code| {
-        !is_named && !is_trap && case.arch.is_some_and(|arch| whycrash_isa::looks_like_data(arch, code.value))
+        !is_named
+            && !is_trap
+            && (case.arch.is_some_and(|arch| whycrash_isa::looks_like_data(arch, code.value)) || points_at_itself(case))
     });
     let finding = match (invalid, data) {
         (Some(instruction), _) if changed.is_some() => Finding::proven("the code in memory has been overwritten")

@@ -13,7 +13,11 @@ pub(super) const RULE: Rule = Rule {
         "The instruction is `ud2`, `int3`, `brk`, `udf` with a code, or a compare-and-trap.",
         "The s390x data-exception code is that of a trap.",
     ],
-    suggested_by: &["A breakpoint signal or a fast-fail with no instruction known.", "The instruction is `hlt`."],
+    suggested_by: &[
+        "A breakpoint signal or a fast-fail with no instruction known.",
+        "The instruction is `hlt`.",
+        "The process sent SIGTRAP to itself.",
+    ],
     check,
 };
 
@@ -33,10 +37,13 @@ const SUBCODES: [(u64, &str); 7] = [
 
 fn check(case: &Case) -> Option<Finding> {
     // Where its signal cannot kill the process, `abort` goes on to a trap.
-    if case.stopped_by(Role::Abort).is_some() || case.failed_fast(&[FAST_FAIL_FATAL_APP_EXIT]).is_some() {
+    if case.stopped_by(Role::Abort).is_some()
+        || case.halted_in_glibc().is_some()
+        || case.failed_fast(&[FAST_FAIL_FATAL_APP_EXIT]).is_some()
+    {
         return None;
     }
-    let finding = failed_fast(case).or_else(|| trapped(case))?;
+    let finding = failed_fast(case).or_else(|| trapped(case)).or_else(|| raised_by_itself(case))?;
     Some(finding.step(format!(
         "Read the check in {} that leads to the trap. Compilers also plant one for undefined behaviour, such as a missing `return`; `-fsanitize=undefined` names it.",
         case.place()
@@ -63,6 +70,15 @@ fn failed_fast(case: &Case) -> Option<Finding> {
     } else {
         finding.or(Cause::Abort, "the subcode is 7").or(Cause::StackSmash, "the subcode is 2")
     })
+}
+
+fn raised_by_itself(case: &Case) -> Option<Finding> {
+    let signal = case.crash.fault.signal.as_ref().filter(|signal| signal.value == Signal::Trap)?;
+    let is_own = matches!(case.code, Some(FaultCode::Raised { .. })) || case.stopped_by(Role::Raise).is_some();
+    let finding = Finding::likely("the program stopped itself by raising SIGTRAP")
+        .or(Cause::Assertion, "a message about a failed check comes just before");
+    is_own
+        .then(|| finding.because("It sent SIGTRAP to itself, as GLib and OpenJ9's JIT do when a check fails.", signal))
 }
 
 fn trapped(case: &Case) -> Option<Finding> {

@@ -66,7 +66,10 @@ fn check(case: &Case) -> Option<Finding> {
 
 fn trapped(case: &Case, state: Option<&FloatState>, summary: String) -> Option<Finding> {
     let instruction = case.instruction_of(InstructionKind::FloatingPoint);
-    if case.crash.os == Some(Os::Macos) && case.arch == Some(Arch::Aarch64) && case.raised(&[Signal::Ill]).is_some() {
+    if matches!(case.os(), None | Some(Os::Macos))
+        && case.arch == Some(Arch::Aarch64)
+        && case.raised(&[Signal::Ill]).is_some()
+    {
         return Some(
             Finding::likely(summary)
                 .because("Apple's arm64 reports a floating-point trap as an illegal instruction.", instruction?),
@@ -79,7 +82,7 @@ fn trapped(case: &Case, state: Option<&FloatState>, summary: String) -> Option<F
     }
     if let Some(code) = case.crash.fault.code.as_ref().filter(|code| matches!(code.value, FaultCode::Float(_))) {
         // Rosetta gives an integer division a floating-point code.
-        let settled = case.crash.os != Some(Os::Macos) || instruction.is_some();
+        let settled = case.os() != Some(Os::Macos) || instruction.is_some();
         return Some(
             Finding::proven(summary)
                 .because("The system's code for the fault is that of a floating-point exception.", code)
@@ -172,11 +175,11 @@ fn blame(case: &Case, finding: Finding) -> Finding {
         }
     };
     let culprit = culprit.unwrap_or_else(|| "the host program, or a library that it loads,".to_owned());
-    let (unmasks, holds) = match case.crash.os {
+    let (unmasks, holds) = match case.os() {
         Some(Os::Windows) => ("`_controlfp`, or the default of Delphi programs", "`_controlfp_s`"),
         _ => ("`feenableexcept`, `-ffpe-trap`", "`feholdexcept` and `fesetenv`"),
     };
-    let find_it = (enabled.is_none() && matches!(case.crash.os, None | Some(Os::Linux)))
+    let find_it = (enabled.is_none() && matches!(case.os(), None | Some(Os::Linux)))
         .then(|| "Name the call that unmasked it: `whycrash run -- COMMAND`".to_owned());
     finding
         .with_notes(claim)

@@ -33,7 +33,7 @@ fn check(case: &Case) -> Option<Finding> {
     let noticed = case.culprit().map(|frame| {
         frame.with(format!("It was noticed under {}, which need not be where it was done.", describe(frame.value)))
     });
-    Some(finding.with_notes(noticed).step(match case.crash.os {
+    Some(finding.with_notes(noticed).step(match case.os() {
         Some(Os::Windows) => "Turn on the page heap (`gflags /p /enable PROGRAM.exe /full`) or rebuild with `/fsanitize=address`: both stop at the first bad write or free.",
         _ => "Rebuild with `-fsanitize=address`, or run under `valgrind`: both stop at the first bad write or free.",
     }))

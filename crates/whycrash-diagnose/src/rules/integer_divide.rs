@@ -10,7 +10,10 @@ pub(super) const RULE: Rule = Rule {
     cause: Cause::IntegerDivide,
     meaning: "An integer was divided by zero, or the quotient did not fit. The shell calls this a floating point exception.",
     proven_by: &["The signal's code or the exception code says so.", "SIGFPE at an integer division."],
-    suggested_by: &["A library's divide-by-zero routine raised the signal."],
+    suggested_by: &[
+        "A library's divide-by-zero routine raised the signal.",
+        "SIGFPE under Rosetta, with no instruction known.",
+    ],
     check,
 };
 
@@ -34,7 +37,13 @@ fn check(case: &Case) -> Option<Finding> {
             .because(format!("The instruction is `{}`, an integer division.", instruction.value.text), instruction),
         (None, Some(code)) => Finding::proven(summary)
             .because("The system's code for the fault is that of integer division, not of floating point.", code),
-        (None, None) => return None,
+        (None, None) => {
+            let emulator =
+                case.emulator().filter(|emulator| emulator.value.contains("Rosetta") && case.instruction.is_none())?;
+            let finding = Finding::likely(summary)
+                .because("It ran on Rosetta, which gives an integer division a floating-point code.", &emulator);
+            finding.or(Cause::FpTrap, "the instruction is floating-point arithmetic")
+        }
     };
     let register = instruction.and_then(|instruction| match instruction.value.operands.last()? {
         Operand::Register { name, .. } => Some(name.clone()),

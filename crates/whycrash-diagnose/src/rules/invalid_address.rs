@@ -26,7 +26,14 @@ fn check(case: &Case) -> Option<Finding> {
         Some(access) => at_address(case, access)?,
         None => without_address(case)?,
     };
-    let tool = match case.crash.os {
+    if case.culprit().is_some_and(|frame| frame.value.is_managed()) {
+        let step = format!(
+            "Managed code gets a wild pointer only from `Unsafe`, a native call, freed off-heap memory or a JIT bug. Look for those in {}.",
+            case.place()
+        );
+        return Some(finding.step(step));
+    }
+    let tool = match case.os() {
         Some(Os::Windows) => "Rebuild with `/fsanitize=address`, or turn on the page heap,",
         _ => "Rebuild with `-fsanitize=address`, or run under `valgrind`,",
     };

@@ -23,7 +23,7 @@ fn check(case: &Case) -> Option<Finding> {
     let mapping = address.and_then(|address| case.crash.mapping_at(address));
     let file = mapping.and_then(|mapping| Some((mapping, mapping.path.as_deref()?)));
     // Apple's kernels use the same code for any access that a mapping forbids.
-    let is_apple = case.crash.os == Some(Os::Macos);
+    let is_apple = case.os() == Some(Os::Macos);
     if address.is_some_and(|address| address < NULL_PAGE || case.is_non_canonical(address)) {
         return None;
     }

@@ -1,5 +1,5 @@
 use whycrash_isa::InstructionKind;
-use whycrash_model::{Access, AddressRange, Cause, CheckerFinding, Fact, FaultCode, MappingKind, Observation};
+use whycrash_model::{Access, AddressRange, Cause, CheckerFinding, Fact, FaultCode, MappingKind, Observation, Os};
 
 use super::{Rule, checker};
 use crate::case::frames::{Role, cite, describe};
@@ -43,7 +43,10 @@ fn check(case: &Case) -> Option<Finding> {
         ),
         None => finding.step(format!("Look for a large local array, `alloca` or recursion in {} and its callers.", case.place())),
     }
-    .step("If the depth is legitimate, enlarge the stack: `ulimit -s` for the main thread, or the size that a thread is created with."))
+    .step(match case.os() {
+        Some(Os::Windows) => "If the depth is legitimate, enlarge the stack: the linker's `/STACK`, or the size that a thread is created with.",
+        _ => "If the depth is legitimate, enlarge the stack: `ulimit -s` for the main thread, or the size that a thread is created with.",
+    }))
 }
 
 fn stated(case: &Case) -> Option<Finding> {

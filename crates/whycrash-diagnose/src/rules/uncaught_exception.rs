@@ -1,4 +1,4 @@
-use whycrash_model::{Cause, Observation, Question};
+use whycrash_model::{Cause, Observation, Os, Question};
 
 use super::Rule;
 use crate::case::Case;
@@ -30,7 +30,7 @@ fn check(case: &Case) -> Option<Finding> {
     // These only report a fault, which the rules for faults explain.
     let wraps_fault =
         name.is_some_and(|name| name.ends_with("AccessViolationException") || name.ends_with("SEHException"));
-    if wraps_fault || !case.may_have_stopped_itself() && case.access.is_some() {
+    if wraps_fault || case.refused_cpu().is_some() || !case.may_have_stopped_itself() && case.access.is_some() {
         return None;
     }
     let summary =
@@ -40,6 +40,9 @@ fn check(case: &Case) -> Option<Finding> {
     let step = match &thrower {
         Some(frame) => {
             format!("Fix what makes {} throw, or catch the exception in one of its callers.", describe(frame.value))
+        }
+        None if case.os() == Some(Os::Windows) => {
+            "Fix what is thrown, or catch it. A debugger can stop at the throw: `sxe eh` in WinDbg.".to_owned()
         }
         None => "Fix what is thrown, or catch it. A debugger can stop at the throw: `catch throw` in gdb.".to_owned(),
     };

@@ -16,6 +16,7 @@ pub(super) const RULE: Rule = Rule {
     ],
     suggested_by: &[
         "The same, though the CPU reports the feature.",
+        "The program's last message says that the CPU lacks a feature.",
         "The instruction is not known, and the program warned about the CPU, the CPU is old, a constructor was running, the function is named after a feature, or an emulator was in use.",
     ],
     check,
@@ -24,9 +25,10 @@ pub(super) const RULE: Rule = Rule {
 const UNSEEN: &str = "an instruction needs a feature that this CPU lacks";
 
 fn check(case: &Case) -> Option<Finding> {
-    let finding = match &case.instruction {
-        Some(instruction) => decoded(case, instruction)?,
-        None => circumstantial(case)?,
+    let finding = match (case.refused_cpu(), &case.instruction) {
+        (Some(message), _) => Finding::likely(UNSEEN).because(format!("It says: {}", message.value), &message),
+        (None, Some(instruction)) => decoded(case, instruction)?,
+        (None, None) => circumstantial(case)?,
     };
     let constructor = case.activity.as_ref().filter(|activity| activity.value == Activity::LibraryInit);
     let too_late = "It ran from a constructor, as the module was loaded, so a CPU check in its API comes too late.";
@@ -66,7 +68,7 @@ fn decoded(case: &Case, instruction: &Fact<Instruction>) -> Option<Finding> {
         };
     }
     // Apple's arm64 reports a floating-point trap as an illegal instruction, and all its CPUs have half precision.
-    if case.crash.os == Some(Os::Macos)
+    if case.os() == Some(Os::Macos)
         && arch == Arch::Aarch64
         && instruction.value.kind == InstructionKind::FloatingPoint
         && needed.iter().all(|feature| feature.name().ends_with("hp"))

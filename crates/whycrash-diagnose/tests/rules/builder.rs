@@ -148,7 +148,7 @@ impl Facts {
     }
 
     #[track_caller]
-    pub fn is_undetermined(self) -> Self {
+    pub fn leaves_open(self) -> Self {
         self.is(Cause::Unknown, Certainty::Undetermined)
     }
 

@@ -48,8 +48,8 @@ fn the_audit_tells_a_build_flag_from_a_wrong_check() {
 
 #[test]
 fn sigill_alone_does_not_blame_the_cpu() {
-    signal(Signal::Ill).stack(&["draw"]).is_undetermined().mentions("x/i $pc");
-    signal(Signal::Ill).stack(&["draw"]).cpu("haswell").is_undetermined();
+    signal(Signal::Ill).stack(&["draw"]).leaves_open().mentions("x/i $pc");
+    signal(Signal::Ill).stack(&["draw"]).cpu("haswell").leaves_open();
     signal(Signal::Ill).stack(&["draw"]).cpu("nehalem").suggests(UnsupportedInstruction);
     signal(Signal::Ill).stack(&["draw_avx2"]).suggests(UnsupportedInstruction);
 }
@@ -67,7 +67,7 @@ fn a_trap_instruction_is_no_missing_feature() {
     signal(Signal::Trap).pc(PC + 1).memory(PC, &[0xcc, 0x90]).proves(DeliberateTrap).mentions("int3");
     signal(Signal::Trap).pc(PC + 4).memory(PC, &[0xcc; 12]).suggests(DeliberateTrap);
     signal(Signal::Fpe).arch(Arch::S390x).register("fpc", 0xff00).proves(DeliberateTrap);
-    signal(Signal::Fpe).arch(Arch::S390x).register("fpc", 0xfe00).is_undetermined();
+    signal(Signal::Fpe).arch(Arch::S390x).register("fpc", 0xfe00).leaves_open();
 }
 
 #[test]
@@ -83,6 +83,16 @@ fn executed_data_is_no_missing_feature() {
     signal(Signal::Ill).pc(PC).memory(PC, &[0x06, 0x07, 0x0e, 0x16]).cpu("core2").suggests(BadJump);
     let changed = Observation::CodeChanged { address: PC, in_memory: vec![0x06], in_file: vec![0x55] };
     signal(Signal::Ill).pc(PC).memory(PC, &[0x06, 0x90]).observed(changed).proves(BadJump);
+}
+
+#[test]
+fn a_pc_in_a_table_of_pointers_is_a_bad_jump() {
+    let table = |target: u32| [target, 0x10, target + 0x40, target + 0x880].map(u32::to_le_bytes).concat();
+    let at = |target| {
+        signal(Signal::Segv).with(|crash| crash.arch = None).pc(0x9000_1000).memory(0x9000_1000, &table(target))
+    };
+    at(0x9000_2000).suggests(BadJump);
+    at(0x1234_2000).leaves_open();
 }
 
 #[test]
@@ -117,7 +127,7 @@ fn sigfpe_is_told_apart_by_its_instruction() {
         .proves(IntegerDivide)
         .mentions("did not fit");
     signal(Signal::Fpe).instruction("divsd xmm0, xmm1").proves(FpTrap);
-    signal(Signal::Fpe).is_undetermined();
+    signal(Signal::Fpe).leaves_open();
 }
 
 #[test]
@@ -134,4 +144,18 @@ fn a_floating_point_trap_shows_the_mask_and_the_operands() {
 #[test]
 fn a_floating_point_code_with_everything_masked_is_not_proven() {
     signal(Signal::Fpe).code(FaultCode::Float(None)).register("mxcsr", 0x1f80).suggests(FpTrap);
+}
+
+#[test]
+fn rosetta_hides_an_integer_division() {
+    let divided = || signal(Signal::Fpe).code(FaultCode::Float(Some(FloatException::DivideByZero)));
+    divided().observed(Observation::Emulated { by: "Rosetta".into() }).suggests(IntegerDivide);
+    divided().proves(FpTrap);
+}
+
+#[test]
+fn text_as_a_misaligned_address_on_aarch64_is_a_bad_jump() {
+    let misaligned = |address| signal(Signal::Bus).arch(Arch::Aarch64).code(FaultCode::Misaligned).address(address);
+    misaligned(u64::from_le_bytes(*b"/opt/app")).suggests(BadJump);
+    misaligned(0xffff_8000_1001).proves(MisalignedAccess);
 }

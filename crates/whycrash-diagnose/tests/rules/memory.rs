@@ -89,7 +89,7 @@ fn a_run_off_the_top_of_the_stack_is_no_stack_overflow() {
 #[test]
 fn deep_recursion_suggests_a_stack_overflow_only_without_an_address() {
     signal(Signal::Segv).stack(&["walk"; 40]).suggests(StackOverflow).mentions("40 times");
-    signal(Signal::Segv).stack(&["walk"; 5]).is_undetermined();
+    signal(Signal::Segv).stack(&["walk"; 5]).leaves_open();
     unmapped(8).stack(&["walk"; 40]).proves(NullDereference);
 }
 
@@ -127,7 +127,7 @@ fn sigbus_needs_its_code_and_a_file() {
         .proves(MappedFileError)
         .mentions("only 10 bytes");
     unbacked().suggests(MappedFileError);
-    signal(Signal::Bus).arch(Arch::Aarch64).is_undetermined();
+    signal(Signal::Bus).arch(Arch::Aarch64).leaves_open();
 }
 
 #[test]

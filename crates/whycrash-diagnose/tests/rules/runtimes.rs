@@ -10,8 +10,9 @@ fn null_in(frames: &[&str]) -> Facts {
 #[test]
 fn a_fault_in_the_collector_is_a_bad_reference() {
     null_in(&["libjvm.so!G1ParScanThreadState::trim_queue()"]).suggests(GcBadReference).mentions("VerifyBeforeGC");
-    null_in(&["libjvm.so!jni_GetObjectClass"]).proves(NullDereference);
-    signal(Signal::Fpe).stack(&["libcoreclr.so!WKS::gc_heap::garbage_collect(int)"]).is_undetermined();
+    null_in(&["libjvm.so!jni_GetObjectClass"]).suggests(NullDereference);
+    null_in(&["libcodec.so!decode", "libjvm.so!"]).proves(NullDereference);
+    signal(Signal::Fpe).stack(&["libcoreclr.so!WKS::gc_heap::garbage_collect(int)"]).leaves_open();
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn windows_codes_name_their_cause() {
     exception(0xC000_0374, &[]).proves(HeapCorruption);
     exception(0xE06D_7363, &[]).proves(UncaughtException);
     exception(0xC000_0094, &[]).proves(IntegerDivide);
-    exception(0xC000_0005, &[]).is_undetermined().mentions("procdump");
+    exception(0xC000_0005, &[]).leaves_open().mentions("procdump");
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_signal_is_a_kill_only_from_another_process() {
         signal(Signal::Segv).code(FaultCode::Sent { sender: Some(sender) }).with(|crash| crash.process.id = Some(40))
     };
     sent(1).proves(Killed);
-    sent(40).is_undetermined();
+    sent(40).leaves_open();
     signal(Signal::Sys).code(FaultCode::Seccomp { syscall: Some(435) }).proves(Killed).mentions("435");
 }
 
@@ -97,6 +97,27 @@ fn sigkill_is_out_of_memory_only_when_the_system_says_so() {
 fn a_requested_dump_is_no_crash() {
     Facts(Crash::default())
         .observed(Observation::DumpRequested { reason: "gcore wrote it.".into() })
-        .is_undetermined()
+        .leaves_open()
         .mentions("on request");
+}
+
+#[test]
+fn a_check_of_the_cpu_is_about_the_cpu() {
+    let check =
+        |message: &str| aborted(&[]).observed(Observation::CheckFailed { message: message.into(), location: None });
+    check("this build requires AVX2").suggests(UnsupportedInstruction);
+    check("this build requires a licence").proves(Assertion);
+}
+
+#[test]
+fn hlt_is_abort_only_in_glibc() {
+    let halted = |place| signal(Signal::Segv).code(FaultCode::GeneralProtection).instruction("hlt").stack(&[place]);
+    halted("libc.so.6!").suggests(Abort);
+    halted("ld-musl-x86_64.so.1!").suggests(DeliberateTrap);
+}
+
+#[test]
+fn sigtrap_from_the_process_itself_is_a_trap() {
+    signal(Signal::Trap).code(FaultCode::Raised { sender: None }).suggests(DeliberateTrap);
+    signal(Signal::Trap).code(FaultCode::Sent { sender: Some(1) }).suggests(Killed);
 }

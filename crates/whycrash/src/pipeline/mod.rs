@@ -94,9 +94,16 @@ impl Explainer {
 
     /// The crashes that these files tell of together, the first or main one first. `-` is standard input.
     pub fn explain(&self, paths: &[impl AsRef<Path>]) -> Result<Vec<Report>, InputError> {
+        let mut paths: Vec<PathBuf> = paths.iter().map(|path| path.as_ref().to_owned()).collect();
+        let beside: Vec<PathBuf> =
+            paths.iter().filter_map(|path| whycrash_dump::runtimes::javacore_beside(path)).collect();
+        for javacore in beside {
+            if paths.iter().all(|path| path.file_name() != javacore.file_name()) {
+                paths.push(javacore);
+            }
+        }
         let mut saved = Vec::new();
-        let evidence =
-            paths.iter().map(|path| Evidence::open(path.as_ref(), self.modules(), &mut |report| saved.push(report)));
+        let evidence = paths.iter().map(|path| Evidence::open(path, self.modules(), &mut |report| saved.push(report)));
         let reports = self.explain_evidence(evidence.collect::<Result<_, _>>()?);
         Ok(reports.into_iter().chain(saved).collect())
     }

@@ -22,7 +22,11 @@ pub fn headline(crash: &Report) -> String {
         }
         _ => {}
     }
-    let signal = crash.signal.as_deref().unwrap_or("Crash");
+    let signal = crash.signal.as_deref().unwrap_or(if crash.diagnosis.certainty == Certainty::Undetermined {
+        "Stopped"
+    } else {
+        "Crash"
+    });
     let mut line = match (place.is_empty(), crash.context.program.as_deref()) {
         (false, _) => format!("{signal} in {}", place.join(", ")),
         (true, Some(program)) => format!("{signal} in {program}"),
@@ -152,6 +156,10 @@ fn about(crash: &Report) -> Block {
     let runtime = crash.runtime.map(|runtime| {
         format!("{} {}", runtime.title(), context.runtime_version.as_deref().unwrap_or_default()).trim().to_owned()
     });
+    let system = context.os_version.clone().map(|version| match context.os {
+        Some(os) if version.starts_with(|first: char| first.is_ascii_digit()) => format!("{os:?} {version}"),
+        _ => version,
+    });
     let is_jvm = matches!(crash.runtime, Some(RuntimeKind::Hotspot | RuntimeKind::Openj9));
     let rows = [
         (
@@ -163,7 +171,7 @@ fn about(crash: &Report) -> Block {
                 runtime,
             ]),
         ),
-        ("Machine", join(&[context.cpu.clone(), context.os_version.clone()])),
+        ("Machine", join(&[context.cpu.clone(), system])),
         ("Agents", context.agents.join(", ")),
         ("Libraries", if is_jvm { context.libraries.join(", ") } else { String::new() }),
         ("Signature", crash.signature.clone()),
