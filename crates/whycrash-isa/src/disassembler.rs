@@ -5,7 +5,8 @@ use capstone::{Capstone, CsResult, Endian, arch};
 
 thread_local! {
     static S390X: CsResult<Capstone> = Capstone::new().sysz().mode(arch::sysz::ArchMode::Default).build();
-    static POWER: CsResult<Capstone> = Capstone::new().ppc().mode(arch::ppc::ArchMode::Mode64).endian(Endian::Big).build();
+    static POWER: CsResult<Capstone> =
+        Capstone::new().ppc().mode(arch::ppc::ArchMode::Mode64).endian(Endian::Big).build();
 }
 
 /// Capstone knows the instructions up to z14.

@@ -16,6 +16,7 @@ pub struct Instruction {
     /// What it does, as far as that bears on how it can fault.
     pub kind: InstructionKind,
     /// Every feature without which it faults, the most specific first. Empty for a baseline instruction.
+    /// If it was given only as text, these are the ones that every encoding of that text needs.
     pub features: Vec<Feature>,
     /// Its explicit operands, destination first.
     pub operands: Vec<Operand>,

@@ -76,9 +76,10 @@ pub fn looks_like_data(arch: Arch, bytes: &[u8]) -> bool {
     const SAMPLE: usize = 48;
     let sample = &bytes[..bytes.len().min(SAMPLE)];
     let is_filler = sample.get(..4).is_some_and(|start| start == [0; 4] || start == [0xff; 4]);
-    let is_text = sample.iter().take_while(|byte| matches!(byte, b' '..=b'~' | b'\n')).count() >= 12
-        // Prologues push registers with bytes that happen to be capital letters.
-        && sample.iter().take(12).filter(|byte| byte.is_ascii_lowercase() || matches!(byte, b' ' | b'0'..=b'9')).count() >= 6;
+    let printable = sample.iter().take_while(|byte| matches!(byte, b' '..=b'~' | b'\n')).count();
+    // Prologues push registers with bytes that happen to be capital letters.
+    let wordlike = sample.iter().take(12).filter(|byte| matches!(byte, b'a'..=b'z' | b' ' | b'0'..=b'9')).count();
+    let is_text = printable >= 12 && wordlike >= 6;
     if is_filler || is_text {
         return true;
     }

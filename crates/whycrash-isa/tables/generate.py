@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Writes the `mnemonics.txt` table of one architecture.
 
-    tables/generate.py aarch64 LLVM_MC      from what llvm-mc 22 or later disassembles, and what it says that needs
-    tables/generate.py s390x LLVM_MC        the same
-    tables/generate.py ppc64 PP64_CSV       from ppc64/pp64.csv in github.com/golang/arch
+tables/generate.py aarch64 LLVM_MC      from what llvm-mc 22 or later disassembles, and what it says that needs
+tables/generate.py s390x LLVM_MC        the same
+tables/generate.py ppc64 PP64_CSV       from ppc64/pp64.csv in github.com/golang/arch
 """
 
 import csv
@@ -29,7 +29,10 @@ def disassemble(command: list[str], encodings: Iterable[bytes]) -> Iterator[tupl
         output = subprocess.run(arguments, input=source, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
         for text, listed in re.findall(r"^\t(\S.*?)\s*(?://|#) (?:=.*\n.*// )?encoding: \[(.*)\]", output.stdout, re.M):
             # Letters stand for the bits of a branch's target.
-            yield " ".join(text.split()), bytes(int(byte, 0) if not re.search("[A-Z]", byte) else 0 for byte in listed.split(","))
+            yield (
+                " ".join(text.split()),
+                bytes(int(byte, 0) if not re.search("[A-Z]", byte) else 0 for byte in listed.split(",")),
+            )
 
 
 def requirements(command: list[str], lines: list[str]) -> list[str | None]:
@@ -49,13 +52,17 @@ def linux_names(arch: str) -> dict[str, str]:
 
 
 def aarch64_words() -> Iterator[bytes]:
-    # The low ten bits mostly name registers. The ranges are where they do not.
-    sweeps = [range(low, 1 << 32, 1 << 10) for low in (0, 0x022, 0x070)] + [range(0xD5000000, 0xD5100000, 31)]
-    sweeps += [range(0xD500001F, 0xD5100000, 32), range(0xD61F03FF, 0xD7400000, 1 << 10), range(0x3A00000D, 0x3A010000, 1 << 10)]
-    sweeps += [range(0xD4000000, 0xD4000004), range(0xD4A00000, 0xD4A00004), range(0x54000000, 0x54000020)]
-    sweeps += [range(top + 0x3E0, top + (1 << 24), 1 << 10) for top in (0x2A << 24, 0x4B << 24, 0x5A << 24, 0x6B << 24, 0x7A << 24)]
-    sweeps += [range(top + 0x1F, top + (1 << 24), 1 << 10) for top in (0x2B << 24, 0x38 << 24, 0x6A << 24, 0x6B << 24, 0x78 << 24, 0xB8 << 24)]
-    sweeps += [range(0x1A9F07E0, 0x1A9F07E1), range(0x5A9F03E0, 0x5A9F03E1), range(0xDAC103E0, 0xDAC14000, 1 << 10)]
+    def with_low_bits(top_bytes: Iterable[int], *lows: int) -> list[range]:
+        return [range(top << 24 | low, top + 1 << 24, 1 << 10) for top in top_bytes for low in lows]
+
+    # The low ten bits mostly name registers, so a few values do. The rest is for where they hold more of the opcode.
+    sweeps = with_low_bits(range(256), 0x000, 0x022, 0x070)
+    sweeps += with_low_bits((0x25, 0x80, 0x81, 0xC0, 0xC1), 0x001, 0x008, 0x018, 0x200, 0x230)
+    sweeps += with_low_bits((0x2A, 0x4B, 0x5A, 0x6B, 0x7A, 0xD6, 0xDA), 0x3E0)
+    sweeps += with_low_bits((0x2B, 0x38, 0x6A, 0x6B, 0x78, 0xB8), 0x01F)
+    sweeps += with_low_bits((0x1A, 0x3A, 0xD6, 0xD7), 0x00D, 0x3FF)
+    sweeps += [range(0xD5000000, 0xD5100000, 31), range(0xD500001F, 0xD5100000, 32), range(0x54000000, 0x54000020)]
+    sweeps += [range(0xD4000000, 0xD4000004), range(0xD4A00000, 0xD4A00004)]
     return (word.to_bytes(4, "little") for sweep in sweeps for word in sweep)
 
 
@@ -63,7 +70,15 @@ def aarch64_shape(text: str) -> str:
     """The kind of registers that an instruction uses. `shape` in src/aarch64/text.rs must agree."""
     operands = text.partition(" ")[2]
     patterns = {"zad": r"\bza\d?\.d", "za": r"\bz[at]", "pn": r"\bpn\d|\{ z\d+\.\w(,| -)"}
-    patterns |= {"p": r"\bp\d", "zq": r"\bz\d+\.q", "z": r"\bz\d", "q": r"\.1q", "vh": r"\.[248]h\b", "h": r"\bh\d", "v": r"\b[vbsdq]\d"}
+    patterns |= {
+        "p": r"\bp\d",
+        "zq": r"\bz\d+\.q",
+        "z": r"\bz\d",
+        "q": r"\.1q",
+        "vh": r"\.[248]h\b",
+        "h": r"\bh\d",
+        "v": r"\b[vbsdq]\d",
+    }
     return next((shape for shape, pattern in patterns.items() if re.search(pattern, operands)), "x")
 
 
@@ -72,14 +87,22 @@ def aarch64_features(names: dict[str, str], mnemonic: str, shape: str, text: str
     # Of "this or that", the way that does not need SME's streaming mode.
     need = re.sub(r"(?:sme|ssve)\S* or (?=sve)", "", need.replace("(", "").replace(")", ""))
     words = re.sub(r" or \S+", "", need).replace(" and ", " ").split()
-    known = {**names, "lor": "atomics", "sve-aes": "sveaes", "sve-sha3": "svesha3", "sve-sm4": "svesm4", "sve-bitperm": "svebitperm",
-             "sme-i16i64": "smei16i64", "sme-f64f64": "smef64f64"}
+    known = {**names, "lor": "atomics", "sve-aes": "sveaes", "sve-sha3": "svesha3", "sve-sm4": "svesm4"}
+    known |= {"sve-bitperm": "svebitperm", "sme-i16i64": "smei16i64", "sme-f64f64": "smef64f64"}
     if any(word not in known for word in words):
         return None
     features = {known[word] for word in words}
-    finer = {("aes", "pmull"): "pmull", ("sha2", "sha1"): "sha1", ("sha3", "sha512"): "sha512", ("sm4", "sm3"): "sm3",
-             ("paca", "pacga"): "pacg", ("sveaes", "pmull"): "svepmull"}
-    features = {next((fine for (coarse, start), fine in finer.items() if coarse == name and mnemonic.startswith(start)), name) for name in features}
+    finer = {
+        ("aes", "pmull"): "pmull",
+        ("sha2", "sha1"): "sha1",
+        ("sha3", "sha512"): "sha512",
+        ("sm4", "sm3"): "sm3",
+        ("paca", "pacga"): "pacg",
+        ("sveaes", "pmull"): "svepmull",
+    }
+    for (coarse, start), fine in finer.items():
+        if coarse in features and mnemonic.startswith(start):
+            features = features - {coarse} | {fine}
     if "fphp" in features and re.search(r"\bv\d", text):
         features = features - {"fphp"} | {"asimdhp"}
     if shape in ("p", "zq", "z") and not any(name.startswith("sme") for name in features):
@@ -127,9 +150,9 @@ def s390x_encodings() -> Iterator[bytes]:
         if first < 0x40:
             yield bytes([first, second])
         elif first < 0xC0:
-            yield from (bytes([first, second, masks, low]) for masks in (1, *range(0, 256, 16)) for low in (0, 0x44))
+            yield from (bytes([first, second, masks, low]) for masks in (*range(16), *range(16, 256, 16)) for low in (0, 0x44))
         elif first in (0xE6, 0xE7):
-            masks = itertools.product((0, 1, 2, 3, 4, 8), (0, 1, 2, 3, 4, 8, 9), range(5))
+            masks = itertools.product((0, 1, 2, 3, 4, 8), (0, 1, 2, 3, 4, 8, 9), range(6))
             yield from (bytes([first, 0, 0, high << 4 | middle, low << 4, second]) for high, middle, low in masks)
         elif first in (0xE3, 0xEB, 0xEC, 0xED):
             for mask in range(16):
@@ -144,7 +167,9 @@ def s390x(llvm_mc: str) -> Iterator[str]:
     samples = {(s390x_opcode(code), text.split()[0]): text for text, code in found}
     names = linux_names("s390x")
     rows: dict[tuple[int, str], list[str]] = defaultdict(list)
-    for (opcode, mnemonic), need in zip(samples, requirements([llvm_mc, "-triple=s390x", "-mcpu=z10"], list(samples.values()))):
+    for (opcode, mnemonic), need in zip(
+        samples, requirements([llvm_mc, "-triple=s390x", "-mcpu=z10"], list(samples.values()))
+    ):
         if need is None:
             raise SystemExit(f"cannot assemble {samples[opcode, mnemonic]}")
         rows[opcode, " ".join(names[word] for word in need.split() if word in names) or "-"].append(mnemonic)
@@ -185,7 +210,8 @@ def ppc64(csv_path: str) -> Iterator[str]:
     yield "# features | mask and value of each word | mnemonics"
     lines = [line for line in Path(csv_path).read_text().splitlines() if not line.startswith("#")]
     # ISA 3.1 dropped transactional memory, so the file lacks it.
-    transactional = {"tbegin": 654, "tend": 686, "tcheck": 718, "tsr": 750, "tabortwc": 782, "tabortdc": 814, "tabortwci": 846, "tabortdci": 878, "tabort": 910}
+    transactional = {"tbegin": 654, "tend": 686, "tcheck": 718, "tsr": 750, "tabortwc": 782, "tabortdc": 814}
+    transactional |= {"tabortwci": 846, "tabortdci": 878, "tabort": 910}
     rows = [f"htm | {ppc64_pattern(f'31@0|/@6|{number}@21|/@31')} | {name}" for name, number in transactional.items()]
     for title, syntax, encoding, level in csv.reader(lines):
         patterns = " ".join(ppc64_pattern(word) for word in encoding.strip(",").split(","))

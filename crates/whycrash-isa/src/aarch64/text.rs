@@ -10,8 +10,8 @@ use crate::{Arch, FeatureSet, Instruction, InstructionKind, Operand};
 const ARCH: Arch = Arch::Aarch64;
 const MNEMONICS: &str = include_str!("mnemonics.txt");
 /// Baseline aliases that the table's sweep does not meet.
-const ALIASES: &str = "mrs msr eret b.cs b.cc b.any b.none b.first b.last b.nfrst b.nlast b.pmore b.plast b.tcont b.tstop \
-                       sxtl sxtl2 uxtl uxtl2 bfc ins umov orr sbfm ubfm bfm";
+const ALIASES: &str = "mrs msr eret b.cs b.cc b.any b.none b.first b.last b.nfrst b.nlast b.pmore b.plast b.tcont \
+                       b.tstop sxtl sxtl2 uxtl uxtl2 bfc ins umov orr sbfm ubfm bfm";
 
 /// Without `is_certain`, the text must show that it is aarch64's.
 pub(crate) fn parse(statement: &Statement<'_>, is_certain: bool) -> Option<Instruction> {

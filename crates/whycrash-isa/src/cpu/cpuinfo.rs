@@ -175,7 +175,7 @@ fn read_flags(arch: Arch, list: &str, is_followed: bool) -> (FeatureSet, Feature
 /// Whether a line that has fields after it was cut at a terminal's edge all the same.
 fn seems_cut(arch: Arch, present: FeatureSet, list: &str) -> bool {
     let has = |name| present.intersects(FeatureSet::named(arch, name));
-    // Nearly every CPU has `lahf_lm`, half-way along, and nearly every one with `movbe` and AVX has `xsaveopt`, later on.
+    // Nearly every CPU has `lahf_lm`, half-way along. Those with `movbe` and AVX have `xsaveopt` further on.
     arch.is_x86()
         && (!has("lahf_lm") && !list.ends_with("hypervisor") || has("avx") && has("movbe") && !has("xsaveopt"))
 }

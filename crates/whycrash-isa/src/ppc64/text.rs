@@ -7,16 +7,14 @@ use crate::table::{lists, rows_naming, starts_with_any};
 use crate::{Access, FeatureSet, IndexWidth, Instruction, InstructionKind, MemoryOperand, Operand};
 
 /// How the extended mnemonics start, which the table does not list, with what they need.
-const EXTENDED: [(&str, &str); 6] = [
+const EXTENDED: [(&str, &str); 7] = [
     ("arch_3_1", "pli pla psubi"),
     ("arch_3_00", "lnia subpcis"),
     ("arch_2_07", "mtfpr mffpr mtvrd mfvrd mtvrw mfvrw"),
     ("vsx", "xxswapd xxspltd xxmrghd xxmrgld xxmr xxlnot xvmov"),
     ("altivec", "vmr vnot"),
-    (
-        "",
-        "b tw td trap cmp cr mt mf mr li la nop not sub sl sr rot clr ext ins isel lwsync hwsync ptesync xnop yield dcbt",
-    ),
+    ("", "b tw td trap cmp cr mt mf mr li la nop not sub sl sr rot clr ext ins isel"),
+    ("", "lwsync hwsync ptesync xnop yield dcbt"),
 ];
 const NOT_BRANCHES: &str = "bcd bperm brh brw brd";
 const NO_ACCESS: &str = "li lis la lnia lvsl lvsr lwsync lxvkq pli pla stop";
@@ -34,7 +32,8 @@ pub(crate) fn parse(statement: &Statement<'_>, is_certain: bool) -> Option<Instr
         return None;
     }
     let extended = || EXTENDED.iter().find(|(_, starts)| starts_with_any(mnemonic, starts)).map(|(names, _)| *names);
-    let listed = rows_naming(MNEMONICS, mnemonic).first().map(|[names, ..]| *names);
+    // binutils puts `dm`, for dense math, into the names of the matrix instructions.
+    let listed = rows_naming(MNEMONICS, &mnemonic.replace("dmx", "x")).first().map(|[names, ..]| *names);
     let is_word = mnemonic.bytes().all(|byte| byte.is_ascii_lowercase())
         && (has_register || address(mnemonic).is_none() || mnemonic == "b");
     let names = listed.or_else(|| extended().filter(|_| is_word))?;

@@ -10,17 +10,25 @@ const TRAPS: &str = "crt cgrt clrt clgrt cit cgit clfit clgit clt clgt lat lgat 
 const BRANCHES: &str = "j jg bc bcr bct bctr bctg bctgr brc brcl brct brctg brcth brx brxhg brxlg bx bxhg bxleg bsm \
                         crj cgrj clrj clgrj cij cgij clij clgij crb cgrb clrb clgrb cib cgib clib clgib";
 const CONDITIONS: &str = "o h nle l nhe lh ne e nlh he nl le nh no z nz p m np nm";
-const PRIVILEGED: &str = "diag lpsw lpswe lpswey lctl lctlg stctl stctg ptlb ipte idte sigp spx stpx stap stidp ssm stnsm \
-                          stosm sie ssch tsch stsch msch stsi sck spt stpt lra lrag stfl";
+const PRIVILEGED: &str = "diag lpsw lpswe lpswey lctl lctlg stctl stctg ptlb ipte idte sigp spx stpx stap stidp ssm \
+                          stnsm stosm sie ssch tsch stsch msch stsi sck spt stpt lra lrag stfl";
 /// These have an operand that is written as an address, and touch nothing there.
-const NO_ACCESS: &str = "la lay lae laey larl pfd pfdrl lcbb sll srl sla sra sllg srlg slag srag sllk srlk slak srak sldl srdl \
-                         slda srda rll rllg srnm srnmb srnmt mc nop bpp bprp tceb tcdb tcxb tabort lxab lxah lxaf lxag lxaq";
+const NO_ACCESS: &str = "la lay lae laey larl pfd pfdrl lcbb sll srl sla sra sllg srlg slag srag sllk srlk slak srak \
+                         sldl srdl slda srda rll rllg srnm srnmb srnmt mc nop bpp bprp tceb tcdb tcxb tabort lxab \
+                         lxah lxaf lxag lxaq";
 const STORES: &str = "st vst vsce mv cs cds laa lan lao lax ntstg pack unpk zap";
 
 /// The features that the mnemonic needs, if it is known.
 pub(super) fn features(mnemonic: &str) -> Option<FeatureSet> {
-    // binutils spells the zeroing bit of `risbg` and its kin into the mnemonic.
-    let mnemonic = if mnemonic.starts_with("risb") { mnemonic.trim_end_matches('z') } else { mnemonic };
+    // The table has LLVM's names, and binutils has others for a few.
+    let mnemonic = match mnemonic {
+        "prno" => "ppno",
+        "cutfu" | "cuutf" => "cu12",
+        "ldrv" | "stdrv" | "sterv" => "vlbr",
+        "vflls" | "wflls" | "vflrd" | "wflrd" => "vldeb",
+        _ if mnemonic.starts_with("risb") => mnemonic.trim_end_matches('z'),
+        _ => TRAPS.split(' ').find(|stem| is_conditional(mnemonic, stem)).unwrap_or(mnemonic),
+    };
     let listed = rows_naming(MNEMONICS, mnemonic).first().map(|[names, ..]| FeatureSet::named(ARCH, names));
     listed.or_else(|| (is_branch(mnemonic) || lists("nop nopr", mnemonic)).then_some(FeatureSet::EMPTY))
 }
@@ -160,19 +168,13 @@ fn place(text: &str) -> Option<MemoryOperand> {
 
 /// The bytes that the usual loads, stores and atomics touch.
 fn size(mnemonic: &str) -> Option<usize> {
-    const SIZES: [(usize, &str); 5] = [
+    const SIZES: [(usize, &str); 7] = [
         (1, "lb lgb llc llgc ic icy stc stcy mvi mviy cli cliy tm tmy ni oi xi"),
         (2, "lh lhy lgh llh llgh sth sthy mvhhi lhrl lghrl llhrl llghrl sthrl chrl cghrl"),
-        (
-            4,
-            "l ly lt lgf ltgf llgf st sty le ley ste stey a s c cl n o x mvhi asi cs csy laa laal lan lao lax lrl lgfrl \
-             llgfrl strl crl clrl cgfrl clgfrl lat llgfat d",
-        ),
-        (
-            8,
-            "lg ltg stg ld ldy std stdy ag sg cg clg ng og xg mvghi agsi csg cds cdsy laag laalg lang laog laxg lgrl stgrl \
-             cgrl clgrl lgat dsg dlg",
-        ),
+        (4, "l ly lt lgf ltgf llgf st sty le ley ste stey a s c cl n o x mvhi asi cs csy laa laal lan lao lax d"),
+        (4, "lrl lgfrl llgfrl strl crl clrl cgfrl clgfrl lat llgfat"),
+        (8, "lg ltg stg ld ldy std stdy ag sg cg clg ng og xg mvghi agsi csg cds cdsy laag laalg lang laog laxg"),
+        (8, "lgrl stgrl cgrl clgrl lgat dsg dlg"),
         (16, "vl vst cdsg lpq stpq"),
     ];
     SIZES.iter().find(|(_, mnemonics)| lists(mnemonics, mnemonic)).map(|(size, _)| *size)

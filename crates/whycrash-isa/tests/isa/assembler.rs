@@ -86,8 +86,8 @@ impl Probe {
         let from_bytes = decode(self.arch, code, 0).unwrap();
         let (_, from_text) = Instruction::parse(Some(self.arch), text).unwrap_or_else(|| panic!("cannot read {text}"));
         let own = FeatureSet::of(self.arch, [&self.feature]);
-        // Only the sizes of their registers set these apart from older instructions, which the table of text cannot see.
-        let text_tells = self.feature.name() != "fprcvt";
+        // Only the sizes of their registers set these apart from other instructions, and text is not read so closely.
+        let text_tells = !["fprcvt", "svef32mm"].contains(&self.feature.name());
         for instruction in [&from_bytes].into_iter().chain(text_tells.then_some(&from_text)) {
             let beyond = (needs(instruction) - own.with_implied(self.arch)).features(self.arch);
             let is_extra_allowed = self.feature.name() == "apx";

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use whycrash_isa::{
-    Arch, Cpu, FeatureSet, Instruction, InstructionKind, Registers, call_before, decode, decode_before,
+    Access, Arch, Cpu, FeatureSet, Instruction, InstructionKind, Registers, call_before, decode, decode_before,
     disassemble_around, encoding, looks_like_data,
 };
 
@@ -32,46 +32,60 @@ fn code() -> impl Strategy<Value = (Arch, Vec<u8>)> {
 
 /// Text made of the pieces of real lines.
 fn near_text() -> impl Strategy<Value = String> {
-    let mnemonics =
-        "mov vpaddd vpgatherdd call push enter stos fadd int ldr ld1 casp mrs b.eq lg mvc brasl lwz ldx .inst flags: é";
-    let pieces = "%rax|%ax|ah|ymm31|r17|%st(1)|k1|x1|w2|sp|v0.4s|{v31.b-v0.b}|z1.d|%r2|%v1|r3|0|-1|0xffffffffffffffff|$8|#3|,|,|,| |(|)|[|]|{|}|*|+|:|<|>:|fs|dword ptr |lsl #99|s3_9_c99_c4_0|é|\n| fpu cx8 ";
+    let mnemonics = "mov vpaddd vpgatherdd call push enter stos fadd int ldr ld1 casp mrs b.eq lg mvc brasl lwz ldx \
+                     .inst flags: é";
+    let pieces = "%rax|%ax|ah|ymm31|r17|%st(1)|k1|x1|w2|sp|v0.4s|{v31.b-v0.b}|z1.d|za|%r2|%v1|r3|0|-1|$8|#3|,|,|,| |\
+                  0xffffffffffffffff|(|)|[|]|{|}|*|+|:|<|>:|fs|dword ptr |lsl #99|s3_9_c99_c4_0|é|\n| fpu cx8 ";
     let pick = |text: &'static str, separator| prop::sample::select(text.split(separator).collect::<Vec<_>>());
     (pick(mnemonics, ' '), prop::collection::vec(pick(pieces, '|'), 0..9))
         .prop_map(|(start, rest)| format!("{start} {}", rest.concat()))
 }
 
+/// Whether the text holds all that the bytes do. SVE's operands are printed in part, and some x86 ones are not read.
+fn is_readable(decoded: &Instruction) -> bool {
+    use InstructionKind::{Invalid, Privileged, Unrecognised};
+    !matches!(decoded.kind, Invalid | Unrecognised | Privileged)
+        && !["...", " far ", "bnd", ".byte"].iter().any(|part| decoded.text.contains(part))
+}
+
+fn first_access(arch: Arch, instruction: &Instruction) -> Option<(u64, Access, Option<u64>)> {
+    let mut registers = Registers::default();
+    for (number, name) in (1..).zip((0..32).filter_map(|number| arch.dwarf_register(number))) {
+        registers.set(name, number * 0x1_0000);
+    }
+    let place = instruction.memory.first()?;
+    Some((place.address(&registers)?, place.access, place.alignment))
+}
+
+fn assert_text_agrees(arch: Arch, from_bytes: &Instruction) {
+    let text = &from_bytes.text;
+    let (_, from_text) = Instruction::parse(Some(arch), text).unwrap_or_else(|| panic!("cannot read {text}"));
+    let [needed, read] = [from_bytes, &from_text].map(|instruction| FeatureSet::of(arch, &instruction.features));
+    // Text cannot show that an instruction took a longer encoding than it had to, so it may need less.
+    assert!(needed.with_implied(arch).contains_all(read), "{text}");
+    if arch.is_x86() && !needed.intersects(FeatureSet::named(arch, "avx512f")) && !text.contains("pextrw") {
+        assert_eq!(from_text.features, from_bytes.features, "{text}");
+    }
+    if from_text.kind != InstructionKind::Unrecognised {
+        assert_eq!((from_text.kind, from_text.target), (from_bytes.kind, from_bytes.target), "{text}");
+    }
+    let accesses = first_access(arch, &from_text).zip(first_access(arch, from_bytes));
+    if let Some((read, decoded)) = accesses.filter(|_| text.contains(['[', '('])) {
+        assert_eq!(read, decoded, "{text}");
+    }
+}
+
+fn seeded() -> Config {
+    Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
 proptest! {
-    #![proptest_config(Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn reading_the_text_agrees_with_decoding((arch, bytes) in code()) {
-        let from_bytes = decode(arch, &bytes, 0x10_0000).filter(|decoded| {
-            !matches!(decoded.kind, InstructionKind::Invalid | InstructionKind::Unrecognised | InstructionKind::Privileged)
-                // SVE's operands are printed without their sizes, and far pointers and MPX are not read.
-                && !decoded.text.contains("...") && !decoded.text.contains(" far ") && !decoded.text.contains("bnd")
-                && !decoded.text.starts_with('.')
-        });
-        let Some(from_bytes) = from_bytes else { return Ok(()) };
-        let text = &from_bytes.text;
-        let (_, from_text) = Instruction::parse(Some(arch), text).ok_or_else(|| TestCaseError::fail(text.clone()))?;
-        let features = |instruction: &Instruction| FeatureSet::of(arch, &instruction.features);
-        // Text cannot show that an instruction took a longer encoding than it had to, so it may need less.
-        prop_assert!(features(&from_bytes).with_implied(arch).contains_all(features(&from_text)), "{text}");
-        if arch.is_x86() && !from_bytes.features.iter().any(|feature| feature.name() == "avx512f") && !text.contains("pextrw") {
-            prop_assert_eq!(&from_text.features, &from_bytes.features, "{}", text);
-        }
-        if from_text.kind != InstructionKind::Unrecognised {
-            prop_assert_eq!((from_text.kind, from_text.target), (from_bytes.kind, from_bytes.target), "{}", text);
-        }
-        let mut registers = Registers::default();
-        for number in 0..32 {
-            arch.dwarf_register(number).into_iter().for_each(|name| registers.set(name, 0x1_0000 * (u64::from(number) + 1)));
-        }
-        let places = |instruction: &Instruction| {
-            instruction.memory.first().and_then(|place| Some((place.address(&registers)?, place.access, place.alignment)))
-        };
-        if let (Some(read), Some(decoded), true) = (places(&from_text), places(&from_bytes), text.contains(['[', '('])) {
-            prop_assert_eq!(read, decoded, "{}", text);
+        if let Some(decoded) = decode(arch, &bytes, 0x10_0000).filter(is_readable) {
+            assert_text_agrees(arch, &decoded);
         }
     }
 

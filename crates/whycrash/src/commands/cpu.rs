@@ -202,3 +202,27 @@ impl Printable for Comparison {
         Document { title: format!("{first} and {second}"), blocks }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn compare(one: &str, other: &str) -> anyhow::Result<Comparison> {
+        Comparison::new(&Cpu::named(one)?, &Cpu::named(other)?)
+    }
+
+    #[test]
+    fn a_comparison_lists_each_side_and_what_is_unsettled() {
+        let features = |side: &[Difference]| side.iter().map(|difference| difference.feature).collect::<Vec<_>>();
+        let comparison = compare("x86-64-v3", "ivybridge").unwrap();
+        assert_eq!(features(&comparison.only_first), ["abm", "movbe", "fma", "bmi1", "bmi2", "avx2"]);
+        assert!(features(&comparison.only_second).contains(&"aes"));
+        assert_eq!(compare("cortex-a72", "armv8-a+aes").unwrap().unsettled, ["aes", "pmull"]);
+    }
+
+    #[test]
+    fn cpus_of_different_architectures_are_not_compared() {
+        let error = compare("haswell", "z13").err().unwrap();
+        assert_eq!(error.to_string(), "cannot compare a CPU for x86_64 with one for s390x");
+    }
+}

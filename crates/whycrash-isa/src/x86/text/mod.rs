@@ -19,10 +19,27 @@ const PREFIXES: &str = "lock rep repe repz repne repnz notrack bnd xacquire xrel
                         fs gs {vex} {vex2} {vex3} {evex} {disp8} {disp32} {nf} {rex2}";
 
 /// What only APX or AVX10.2 has, as the starts of mnemonics.
-const APX: &str = "push2 pop2 pushp popp jmpabs ccmpe ccmpn ccmpt ccmpf ccmpb ccmpa ccmpl ccmpg ccmps ccmpo ctest cfcmov setzu imulzu";
+const APX: &str = "push2 pop2 pushp popp jmpabs ccmpe ccmpn ccmpt ccmpf ccmpb ccmpa ccmpl ccmpg ccmps ccmpo ctest \
+                   cfcmov setzu imulzu";
 const AVX10_2: &str = "vminmax vcomx vucomx vdpphps vcvt2ps2phx vcvtbiasph vcvthf8 vcvtph2bf8 vcvtph2hf8 vcvt2ph2";
 
 pub(crate) fn parse(arch: Option<Arch>, statement: &Statement<'_>) -> Option<(Arch, Instruction)> {
+    let (prefixes, statement) = split_prefixes(statement);
+    let mut operands = Operands::read(&statement)?;
+    operands.needs_evex |= prefixes.contains(&"{evex}");
+    operands.needs_apx |= prefixes.iter().any(|prefix| lists("{nf} {rex2}", prefix));
+    operands.wants_vex = prefixes.iter().any(|prefix| prefix.starts_with("{vex"));
+    let is_words = statement.rest.chars().all(|letter| letter.is_alphabetic() || letter == ' ');
+    if arch.is_none() && is_words && operands.list == [Written::Symbol] {
+        return None;
+    }
+    let width = arch.unwrap_or_else(|| operands.arch(statement.mnemonic));
+    let instruction = string_instruction(width, statement.mnemonic, &operands)
+        .or_else(|| identify(width, statement.mnemonic, &operands, arch.is_some()))?;
+    Some((width, without_stand_ins(width, instruction, &operands)))
+}
+
+fn split_prefixes<'a>(statement: &Statement<'a>) -> (Vec<&'a str>, Statement<'a>) {
     let mut statement = Statement { ..*statement };
     let mut prefixes = Vec::new();
     while (lists(PREFIXES, statement.mnemonic) || statement.mnemonic.starts_with("rex")) && !statement.rest.is_empty() {
@@ -31,47 +48,44 @@ pub(crate) fn parse(arch: Option<Arch>, statement: &Statement<'_>) -> Option<(Ar
     }
     // objdump adds a branch's prediction hint.
     statement.mnemonic = statement.mnemonic.trim_end_matches(",pt").trim_end_matches(",pn");
-    let mut operands = Operands::read(&statement)?;
-    operands.needs_evex |= prefixes.contains(&"{evex}");
-    let may_be_prose = operands.list == [Written::Symbol]
-        && statement.rest.chars().all(|letter| letter.is_alphabetic() || letter == ' ');
-    if may_be_prose && arch.is_none() {
+    (prefixes, statement)
+}
+
+/// Without `is_certain`, the text must show that it is x86's.
+fn identify(arch: Arch, mnemonic: &str, operands: &Operands, is_certain: bool) -> Option<Instruction> {
+    let mut encodable = None;
+    for reading in spelling::readings(&mnemonic.replace('-', "")) {
+        let forms = Form::all_of(&reading.name);
+        if let Some(raw) = best_fit(arch, &reading, &forms, operands) {
+            return Some(describe(arch, &raw));
+        }
+        encodable = encodable.or(forms.iter().any(|form| form.has_encoding_for(operands)).then_some(forms));
+    }
+    // Other architectures have an `add` and an `r8` too.
+    if !is_certain && !operands.list.is_empty() && !operands.are_distinctive() {
         return None;
     }
-    let width = arch.unwrap_or_else(|| operands.arch(statement.mnemonic));
-    let readings = spelling::readings(&statement.mnemonic.replace('-', ""));
-    let wants_vex = prefixes.iter().any(|prefix| prefix.starts_with("{vex"));
-    let needs_apx = operands.needs_apx || prefixes.iter().any(|prefix| lists("{nf} {rex2}", prefix));
+    encodable.map(|forms| describe_loosely(arch, &forms, operands)).or_else(|| describe_newer(arch, mnemonic, operands))
+}
 
-    if let Some(string) = string_instruction(width, statement.mnemonic, &operands) {
-        return Some((width, string));
-    }
-    let forms: Vec<_> = readings.iter().map(|reading| Form::all_of(&reading.name)).collect();
-    let fitted =
-        readings.iter().zip(&forms).find_map(|(reading, forms)| best_fit(width, reading, forms, &operands, wants_vex));
-    let mut instruction =
-        match (fitted, forms.iter().find(|forms| forms.iter().any(|form| form.has_encoding_for(&operands)))) {
-            (Some(raw), _) => describe(width, &raw),
-            // Other architectures have an `add` and an `r8` too.
-            _ if arch.is_none() && !operands.list.is_empty() && !operands.are_distinctive() => return None,
-            (None, Some(forms)) => describe_loosely(width, forms, &operands),
-            (None, None) => describe_newer(width, statement.mnemonic, &operands)?,
-        };
-    if needs_apx {
-        instruction.features.splice(0..0, FeatureSet::named(width, "apx").features(width));
+/// Takes back what rests on the values that stood in for symbols and for APX's registers.
+fn without_stand_ins(arch: Arch, mut instruction: Instruction, operands: &Operands) -> Instruction {
+    if operands.needs_apx {
+        instruction.features.splice(0..0, FeatureSet::named(arch, "apx").features(arch));
         instruction.features.dedup();
+        instruction.operands.clear();
     }
-    if needs_apx || operands.address().is_some_and(|address| address.is_unresolved) {
-        let explicit = instruction
-            .memory
-            .iter_mut()
-            .filter(|memory| needs_apx || memory.base.as_deref() != Some(width.stack_pointer()));
-        explicit.for_each(|memory| memory.index_width = IndexWidth::Unknown);
+    let is_unresolved = operands.address().is_some_and(|address| address.is_unresolved);
+    for memory in &mut instruction.memory {
+        if operands.needs_apx || is_unresolved {
+            memory.index_width = IndexWidth::Unknown;
+        }
     }
     if operands.list.contains(&Written::Symbol) {
         instruction.target = None;
+        instruction.operands.clear();
     }
-    Some((width, instruction))
+    instruction
 }
 
 fn blank(arch: Arch, code: Code) -> iced_x86::Instruction {
@@ -81,19 +95,13 @@ fn blank(arch: Arch, code: Code) -> iced_x86::Instruction {
     raw
 }
 
-fn best_fit(
-    arch: Arch,
-    reading: &Reading,
-    forms: &[Form],
-    operands: &Operands,
-    wants_vex: bool,
-) -> Option<iced_x86::Instruction> {
+fn best_fit(arch: Arch, reading: &Reading, forms: &[Form], operands: &Operands) -> Option<iced_x86::Instruction> {
     let written = reading.complete(&operands.list);
     let size = operands.memory_size.or(reading.memory_size);
     let fitting = forms.iter().filter_map(|form| form.fill(blank(arch, form.code), &written, operands));
     fitting.min_by_key(|raw| {
         let is_evex = raw.encoding() == EncodingKind::EVEX;
-        let is_unmarked = !wants_vex && is_later_vex_form(raw);
+        let is_unmarked = !operands.wants_vex && is_later_vex_form(raw);
         let has_other_size = size.is_some_and(|size| raw.memory_size().size() != size);
         let stack_step = raw.stack_pointer_increment().unsigned_abs() as usize;
         let has_other_width = raw.code() == Code::Leavew

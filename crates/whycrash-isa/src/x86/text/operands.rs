@@ -54,6 +54,8 @@ pub(super) struct Operands {
     pub needs_evex: bool,
     /// One of `r16` to `r31`, which then stands in the list as `r8` to `r15`.
     pub needs_apx: bool,
+    /// The text is marked `{vex}`.
+    pub wants_vex: bool,
     is_att: bool,
     noted_address: Option<u64>,
 }
@@ -227,7 +229,7 @@ impl Operands {
                 address.is_unresolved = true;
             }
         }
-        text.contains(['[', ':']).then_some(()).or((address.segment != Register::None).then_some(()))
+        (text.contains('[') || address.segment != Register::None).then_some(())
     }
 }
 
