@@ -9,6 +9,8 @@ use std::ops::Range;
 
 pub use blocks::{Blocks, Dominators};
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use scan::Stretch;
+pub use sweep::stretches;
 use whycrash_binary::image::{Image, Pointer};
 use whycrash_isa::FeatureSet;
 
@@ -170,23 +172,6 @@ impl<'a> Program<'a> {
 pub fn for_each_step(image: &Image<'_>, function: &Function, mut visit: impl FnMut(&Step)) {
     let visit = |step: &Step, _: &[Operation]| visit(step);
     machine::decode(image, function.start, Visit { addresses: function.start..function.end, lifts: false, visit });
-}
-
-/// The functions in the parts of the code that hold the sorted `addresses`, without a sweep of the rest.
-pub fn functions_around(image: &Image<'_>, addresses: &[u64]) -> Vec<Function> {
-    let mut stretches = sweep::stretches(image);
-    stretches.retain(|stretch| {
-        addresses
-            .get(addresses.partition_point(|&address| address < stretch.addresses.start))
-            .is_some_and(|&address| address < stretch.addresses.end)
-    });
-    let functions = sweep::scan(image, &stretches).into_iter().flat_map(|findings| findings.functions);
-    functions.filter(|function| !function.traits.contains(Traits::DOUBTFUL)).collect()
-}
-
-/// Every function, without links.
-pub fn all_functions(image: &Image<'_>) -> Vec<Function> {
-    sweep::Sweep::new(image).found.into_iter().map(|found| found.function).collect()
 }
 
 struct Visit<F> {

@@ -113,25 +113,19 @@ fn find_file(process: Pid, area: &Area) -> Option<(Identity, PathBuf)> {
 fn read(path: &Path, name: &Path, cpu: Option<&Cpu>) -> Option<Scan> {
     let bytes = Bytes::open(path).ok()?;
     let file = ElfFile64::<LittleEndian>::parse(&*bytes).ok()?;
-    let site = |file_offset: u64, kind| {
-        let file_offset = u32::try_from(file_offset).ok()?;
-        Some(Site { file_offset, original: *bytes.get(file_offset as usize)?, kind })
+    let found = match cpu {
+        Some(cpu) => whycrash_audit::sites(&bytes, cpu),
+        None => whycrash_audit::float_control_sites(&bytes),
     };
-    let mut sites: Vec<Site> = match cpu {
-        Some(cpu) => {
-            let found = whycrash_audit::sites(&bytes, cpu).ok()?;
-            found.iter().filter_map(|found| site(found.file_offset, kind_of(found.kind))).collect()
-        }
-        None => {
-            let found = whycrash_audit::float_control_sites(&bytes).ok()?;
-            found.iter().filter_map(|&file_offset| site(file_offset, Kind::FloatControl)).collect()
-        }
-    };
+    let site = |found: whycrash_audit::Site| Site { file_offset: found.file_offset, original: found.first_byte, kind: kind_of(found.kind) };
+    let mut sites: Vec<Site> = found.ok()?.into_iter().map(site).collect();
     let mut loader_state = None;
     if !has_dependencies(&file)
         && let Some(hook) = symbol_address(&file, "_dl_debug_state")
-        && let Some(site) = file_offset(&file, hook).and_then(|file_offset| site(file_offset, Kind::Loader))
+        && let Some(file_offset) = file_offset(&file, hook).and_then(|offset| u32::try_from(offset).ok())
+        && let Some(&original) = bytes.get(file_offset as usize)
     {
+        let site = Site { file_offset, original, kind: Kind::Loader };
         sites.insert(sites.partition_point(|other| other.file_offset < site.file_offset), site);
         loader_state = symbol_address(&file, "_r_debug").map(|data| data.wrapping_sub(hook).wrapping_add(LOADER_STATE));
     }

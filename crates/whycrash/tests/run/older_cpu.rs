@@ -58,6 +58,23 @@ fn a_guard_and_a_probe_both_work() {
 }
 
 #[test]
+fn data_among_the_code_is_left_alone() {
+    for options in [&[][..], &["-no-pie", "-fno-pie"], &["-s"]] {
+        let watched = watch(&["--cpu", "core2"], &[&build("older_cpu", options), "table"]);
+        assert_eq!(watched.stdout, "f3 0f f3 f3 f3\n", "{options:?}");
+    }
+}
+
+#[test]
+fn code_is_found_behind_a_jump_table_and_without_symbols() {
+    assert_lacks_popcnt(&as_core2(&["case"]), "in_a_case");
+    let bare = build("older_cpu", &["-s", "-fno-asynchronous-unwind-tables"]);
+    for name in ["case", "unguarded"] {
+        assert_eq!(watch(&["--cpu", "core2"], &[&bare, name]).crash()["signal"], "SIGILL");
+    }
+}
+
+#[test]
 fn a_library_is_checked_before_any_of_it_runs() {
     let library = build("resolver", &["-shared", "-fPIC"]);
     assert_lacks_popcnt(&as_core2(&["load", &library]), "choose");
@@ -69,8 +86,7 @@ fn keep_going_lists_every_place() {
     let watched = watch(&["--cpu", "core2", "--keep-going"], &[&build("older_cpu", &[]), "unguarded"]);
     assert_eq!((&*watched.stdout, watched.status), ("done\n", 0));
     let places = watched.report["places"].as_array().unwrap().iter();
-    let places: Vec<_> =
-        places.map(|place| json!([place["function"], place["instructions"], place["missing_features"]])).collect();
+    let places: Vec<_> = places.map(|place| json!([place["function"], place["instructions"], place["missing_features"]])).collect();
     assert_eq!(places, [json!(["count_bits", 2, ["popcnt"]]), json!(["checksum", 1, ["sse4_2"]])]);
     assert_eq!(watched.report["crashes"].as_array().unwrap().len(), 2);
 }

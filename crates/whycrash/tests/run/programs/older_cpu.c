@@ -20,6 +20,26 @@ __asm__(".text; .globl table_in_code; .type table_in_code, @function; table_in_c
         "lea 1f(%rip), %rax; ret; 1: .byte 0xf3, 0x0f, 0xb8, 0xc0, 0x0f, 0xa2, 0xc3;"
         ".cfi_endproc; .size table_in_code, . - table_in_code");
 
+/* The same between two functions, jumped over in a function with calls, and behind a call that does not return. */
+extern const unsigned char table_between[], table_jumped_over[], table_behind_call[];
+__asm__(".text; .balign 16; table_between: .rept 40; .byte 0xf3, 0x0f, 0xb8, 0xc0; .endr; .byte 0xc3;"
+        ".type with_tables, @function; with_tables: .cfi_startproc; call count_bits; jmp 1f;"
+        "table_jumped_over: .byte 0xf3, 0x0f, 0xb8, 0xc0, 0xc3; 1: call abort@PLT;"
+        "table_behind_call: .byte 0xf3, 0x0f, 0xb8, 0xc0, 0xc3; .cfi_endproc; .size with_tables, . - with_tables");
+
+/* Only the jump table leads to the cases. */
+KEEP int in_a_case(int number) {
+    switch (number) {
+    case 0: return 7;
+    case 1: return 11;
+    case 2: __asm__ volatile("popcnt %%eax, %%eax" ::: "eax"); return 2;
+    case 3: return 13;
+    case 4: return 5;
+    case 5: return 17;
+    }
+    return 0;
+}
+
 static void jump_out(int signal) { siglongjmp(escape, signal); }
 
 static int cpuinfo_has(const char *text) {
@@ -61,7 +81,11 @@ int main(int argc, char **argv) {
     }
     if (IS("state")) printf("%u\n", enabled_state() & ~7u);
     if (IS("generated")) printf("%d\n", !!(generated_cpuid() & bit_POPCNT));
-    if (IS("table")) printf("%02x %02x\n", table_in_code()[0], table_in_code()[4]);
+    if (IS("table")) {
+        const unsigned char *volatile tables[] = {table_in_code(), table_between, table_jumped_over, table_behind_call};
+        printf("%02x %02x %02x %02x %02x\n", tables[0][0], tables[0][4], tables[1][0], tables[2][0], tables[3][0]);
+    }
+    if (IS("case")) in_a_case(argc);
     if (IS("guarded") && __builtin_cpu_supports("popcnt")) count_bits();
     if (IS("unguarded")) count_bits(), checksum(), count_bits(), puts("done");
     if (IS("ignoring")) signal(SIGILL, SIG_IGN), count_bits();
