@@ -99,9 +99,9 @@ fn list(image: &Image<'_>, stretches: &[Stretch], classify: Classify<'_>) -> Vec
     spread(&mut zones);
     // A guess can lead to a function whose cases must be guessed in turn.
     for _ in 0..2 {
-    zones.par_iter_mut().for_each(|zone| zone.pass(true));
-    spread(&mut zones);
-}
+        zones.par_iter_mut().for_each(|zone| zone.pass(true));
+        spread(&mut zones);
+    }
 
     let uses = DataUses::of(image, &zones);
     let settled: Vec<Vec<Site>> = zones.into_par_iter().map(|zone| uses.settle(image, zone)).collect();

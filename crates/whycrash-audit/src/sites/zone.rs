@@ -107,7 +107,7 @@ impl<'a> Zone<'a> {
             covered: vec![0; size.div_ceil(64) as usize],
             pending: Vec::new(),
             patience: 2 * size,
-has_guessed: false,
+            has_guessed: false,
             entries: declared.map(|stretch| stretch.addresses.start).collect(),
             exits: Vec::new(),
             references: Vec::new(),
@@ -199,7 +199,9 @@ has_guessed: false,
                 walk.is_flawed = true;
                 return address;
             }
-            if let Some((kind, file_offset)) = (self.classify)(&step).zip(address.wrapping_add(to_file_offset).try_into().ok()) {
+            if let Some((kind, file_offset)) =
+                (self.classify)(&step).zip(address.wrapping_add(to_file_offset).try_into().ok())
+            {
                 self.sites.push(Site { file_offset, first_byte: self.image.data[file_offset as usize], kind });
             }
             walk.is_flawed |= is_odd;
@@ -259,9 +261,10 @@ has_guessed: false,
             let (reached, verdict) = self.guess(address, gap_start, is_after_data, index, decoder);
             is_after_data = verdict == Verdict::Data || is_after_data && verdict != Verdict::Code;
             address = match verdict {
- Verdict::Data => (reached + 1).next_multiple_of(ALIGNMENT).min(self.next_covered(reached, end)),
- _ => reached,
- }.max(address + 1);
+                Verdict::Data => (reached + 1).next_multiple_of(ALIGNMENT).min(self.next_covered(reached, end)),
+                _ => reached,
+            }
+            .max(address + 1);
         }
     }
 

@@ -117,7 +117,11 @@ fn read(path: &Path, name: &Path, cpu: Option<&Cpu>) -> Option<Scan> {
         Some(cpu) => whycrash_audit::sites(&bytes, cpu),
         None => whycrash_audit::float_control_sites(&bytes),
     };
-    let site = |found: whycrash_audit::Site| Site { file_offset: found.file_offset, original: found.first_byte, kind: kind_of(found.kind) };
+    let site = |found: whycrash_audit::Site| Site {
+        file_offset: found.file_offset,
+        original: found.first_byte,
+        kind: kind_of(found.kind),
+    };
     let mut sites: Vec<Site> = found.ok()?.into_iter().map(site).collect();
     let mut loader_state = None;
     if !has_dependencies(&file)

@@ -86,7 +86,8 @@ fn keep_going_lists_every_place() {
     let watched = watch(&["--cpu", "core2", "--keep-going"], &[&build("older_cpu", &[]), "unguarded"]);
     assert_eq!((&*watched.stdout, watched.status), ("done\n", 0));
     let places = watched.report["places"].as_array().unwrap().iter();
-    let places: Vec<_> = places.map(|place| json!([place["function"], place["instructions"], place["missing_features"]])).collect();
+    let places: Vec<_> =
+        places.map(|place| json!([place["function"], place["instructions"], place["missing_features"]])).collect();
     assert_eq!(places, [json!(["count_bits", 2, ["popcnt"]]), json!(["checksum", 1, ["sse4_2"]])]);
     assert_eq!(watched.report["crashes"].as_array().unwrap().len(), 2);
 }
