@@ -1,9 +1,11 @@
 //! The contents of a section, inflated only as far as they are read.
 
-use std::io::{Cursor, Read};
+use std::fs::File;
+use std::io::{self, Cursor, Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+use flate2::bufread::DeflateDecoder;
 use memmap2::{MmapOptions, MmapRaw};
 use object::CompressionFormat;
 
@@ -13,14 +15,15 @@ use crate::compression::Compression;
 /// A section that claims to inflate to more than this is ignored.
 const LARGEST_SECTION: u64 = 16 << 30;
 
-/// Deflate cannot exceed this ratio, and real debug information stays below a twentieth of it with zstd too.
-const HIGHEST_RATIO: u64 = 1032;
+/// So is one that is too large for memory and claims to have shrunk more than this. Real ones stay below 20.
+const HIGHEST_RATIO: u64 = 200;
 
 /// A larger section inflates into an unlinked file, which the system can page out, in place of private memory.
-const LARGEST_SECTION_IN_MEMORY: usize = 16 << 20;
+const LARGEST_SECTION_IN_MEMORY: u64 = 16 << 20;
 
 /// Inflating runs this far ahead of the reader, so that the cost of each call does not count.
 const STRIDE: usize = 32 << 10;
+const LARGEST_WRITE: usize = 1 << 20;
 
 /// The contents of a section.
 pub(crate) enum SectionData {
@@ -61,6 +64,8 @@ impl SectionData {
 /// A mapping that only grows: bytes below `filled` never change again, and no reader sees those above it.
 pub(crate) struct Inflating {
     output: MmapRaw,
+    /// The file that `output` maps, unless that is memory.
+    file: Option<File>,
     filled: AtomicUsize,
     /// Gone once the stream has ended or failed.
     decoder: Mutex<Option<Box<dyn Read + Send>>>,
@@ -68,16 +73,23 @@ pub(crate) struct Inflating {
 
 impl Inflating {
     fn new(format: CompressionFormat, input: Bytes, size: u64) -> Option<Self> {
-        if size == 0 || size > LARGEST_SECTION || size / HIGHEST_RATIO > input.len() as u64 {
+        let is_large = size > LARGEST_SECTION_IN_MEMORY;
+        if size == 0 || size > LARGEST_SECTION || is_large && size / HIGHEST_RATIO > input.len() as u64 {
             return None;
         }
         let decoder: Box<dyn Read + Send> = match format {
-            CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(Cursor::new(input))),
+            // zlib's header is skipped to spare its checksum, which covers an end that is seldom reached.
+            CompressionFormat::Zlib => Box::new(DeflateDecoder::new(Cursor::new(input.part(2, u64::MAX)))),
             CompressionFormat::Zstandard => Box::new(Compression::Zstd.decoder(Cursor::new(input), size).ok()?),
             _ => return None,
         };
-        let output = reserve(usize::try_from(size).ok()?)?;
-        Some(Self { output, filled: AtomicUsize::new(0), decoder: Mutex::new(Some(decoder)) })
+        // Only address space is reserved here. A page costs nothing until it is written.
+        let file = is_large.then(tempfile::tempfile).and_then(Result::ok).filter(|file| file.set_len(size).is_ok());
+        let output = match &file {
+            Some(file) => MmapRaw::map_raw(file).ok()?,
+            None => MmapOptions::new().len(usize::try_from(size).ok()?).map_anon().ok()?.into(),
+        };
+        Some(Self { output, file, filled: AtomicUsize::new(0), decoder: Mutex::new(Some(decoder)) })
     }
 
     #[allow(unsafe_code, reason = "reads a mapping")]
@@ -90,16 +102,12 @@ impl Inflating {
         unsafe { std::slice::from_raw_parts(self.output.as_ptr(), self.filled.load(Ordering::Acquire)) }
     }
 
-    #[allow(unsafe_code, reason = "writes a mapping")]
     fn fill(&self, length: usize) {
         let mut guard = self.decoder.lock().unwrap_or_else(PoisonError::into_inner);
         let mut filled = self.filled.load(Ordering::Acquire);
         while let Some(decoder) = guard.as_mut().filter(|_| filled < length) {
             let room = length.saturating_add(STRIDE).min(self.output.len()) - filled;
-            // SAFETY: the range lies inside the mapping and above `filled`, where no reader looks, and the lock
-            // keeps other writers out.
-            let unwritten = unsafe { std::slice::from_raw_parts_mut(self.output.as_mut_ptr().add(filled), room) };
-            let count = decoder.read(unwritten).unwrap_or(0).min(room);
+            let count = self.append(decoder, filled, room).unwrap_or(0).min(room);
             filled += count;
             self.filled.store(filled, Ordering::Release);
             if count == 0 || filled == self.output.len() {
@@ -107,15 +115,18 @@ impl Inflating {
             }
         }
     }
-}
 
-/// Address space for `size` bytes. A page costs nothing until it is written.
-fn reserve(size: usize) -> Option<MmapRaw> {
-    let in_file = || {
-        let file = tempfile::tempfile().ok()?;
-        file.set_len(size as u64).ok()?;
-        MmapRaw::map_raw(&file).ok()
-    };
-    let in_memory = || MmapOptions::new().len(size).map_anon().ok().map(MmapRaw::from);
-    (size > LARGEST_SECTION_IN_MEMORY).then(in_file).flatten().or_else(in_memory)
+    /// Inflates up to `room` more bytes. The caller holds the decoder's lock.
+    #[allow(unsafe_code, reason = "writes a mapping")]
+    fn append(&self, decoder: &mut dyn Read, filled: usize, room: usize) -> io::Result<usize> {
+        // On a full disk a write fails, whereas a store through the mapping would raise SIGBUS.
+        if let Some(mut file) = self.file.as_ref() {
+            let mut chunk = vec![0; room.min(LARGEST_WRITE)];
+            let count = decoder.read(&mut chunk)?;
+            return file.write_all(&chunk[..count]).map(|()| count);
+        }
+        // SAFETY: the range lies inside the mapping and above `filled`, where no reader looks, and the lock keeps
+        // other writers out.
+        decoder.read(unsafe { std::slice::from_raw_parts_mut(self.output.as_mut_ptr().add(filled), room) })
+    }
 }

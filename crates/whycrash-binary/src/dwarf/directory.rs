@@ -1,6 +1,5 @@
 //! Finds the unit that describes an address, reading as little as it can.
 
-use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gimli::{DebugAbbrev, DebugAbbrevOffset, DebugAranges, Reader, SectionId, UnitHeader, UnitType};
@@ -25,7 +24,8 @@ pub(super) struct UnitDirectory {
 #[derive(Default)]
 struct Walk {
     next_unit: usize,
-    found: Vec<(Range<u64>, usize)>,
+    found: Vec<RangeMap<usize>>,
+    ranges_found: usize,
 }
 
 impl UnitDirectory {
@@ -58,7 +58,7 @@ impl UnitDirectory {
         let mut walk = self.walk.lock().unwrap_or_else(PoisonError::into_inner);
         let mut checked = 0;
         loop {
-            if let Some((_, unit)) = walk.found[checked..].iter().find(|(range, _)| range.contains(&address)) {
+            if let Some((_, unit)) = walk.found[checked..].iter().find_map(|ranges| ranges.at(address).next()) {
                 return Some(*unit);
             }
             checked = walk.found.len();
@@ -69,8 +69,10 @@ impl UnitDirectory {
                 && !self.listed_units.contains(&start)
                 && let Some(unit) = open_root(file, header)
             {
-                let room = MOST_LISTED_RANGES.saturating_sub(checked);
-                walk.found.extend(unit.ranges(&unit.root).take(room).map(|range| (range, start)));
+                let room = MOST_LISTED_RANGES - walk.ranges_found;
+                let ranges: Vec<_> = unit.ranges(&unit.root).take(room).map(|range| (range, start)).collect();
+                walk.ranges_found += ranges.len();
+                walk.found.push(ranges.into_iter().collect());
             }
         }
     }

@@ -33,6 +33,9 @@ const LONGEST_START_UP_CODE: u64 = 128;
 /// Several units claim an address only where the linker folded identical functions.
 const MOST_UNITS_PER_ADDRESS: usize = 4;
 
+/// Further functions of a unit get their names from the symbol table.
+const MOST_FUNCTIONS_PER_UNIT: usize = 2 << 20;
+
 /// The DWARF of one file.
 pub(crate) struct DebugInfo {
     object: Arc<ObjectFile>,
@@ -107,7 +110,7 @@ fn list_functions(unit: &Unit<'_>) -> RangeMap<UnitOffset> {
     let entries = unit.unit.entries_raw(None).ok().filter(|_| unit.language() != Some(gimli::DW_LANG_Mips_Assembler));
     let Some(mut entries) = entries else { return functions.into_iter().collect() };
     let mut function = DebuggingInformationEntry::null();
-    while !entries.is_empty() {
+    while !entries.is_empty() && functions.len() < MOST_FUNCTIONS_PER_UNIT {
         let offset = entries.next_offset();
         let Ok(abbreviation) = entries.read_abbreviation() else { break };
         let Some(abbreviation) = abbreviation else { continue };

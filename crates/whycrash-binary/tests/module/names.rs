@@ -54,6 +54,15 @@ fn inlined_calls_and_lines_come_from_the_output_of_other_tools() {
 }
 
 #[test]
+fn a_section_too_large_for_memory_is_read_through_a_file() {
+    // Strings that compress moderately go first, so that the program's own lie beyond the limit for memory.
+    let padding = r#"{ echo '.section .debug_str,"",@progbits'; seq -f '.fill 400,1,%g&63|64' 50000 | awk '{ print; print ".long " NR * 40503 }'; } >padding.s"#;
+    assert_full_calls(&format!(
+        "{padding}; cc -g -O2 -c calls.c; cc -gz=zlib -Wl,-z,noexecstack padding.s calls.o -o calls"
+    ));
+}
+
+#[test]
 fn a_separate_debug_file_is_matched_by_build_id_or_checksum() {
     assert_full_calls(&format!("cc -g -O2 -Wl,--build-id calls.c -o calls; {SPLIT_OFF}"));
     assert_full_calls(&format!("cc -g -O2 -Wl,--build-id=none calls.c -o calls; {SPLIT_OFF}"));

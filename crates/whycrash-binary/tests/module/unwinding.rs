@@ -26,7 +26,14 @@ fn step(module: &ModuleFile, known: &[(u16, u64)], stack: &[u64]) -> Option<Step
     let offset = module.symbol_named("subject")?.offset;
     let mut registers = FrameRegisters::new(offset);
     known.iter().for_each(|(number, value)| registers.set(*number, *value));
-    module.step(&UnwindFrame { arch, base: 0, offset, registers: &registers, memory: &memory })
+    module.step(&UnwindFrame {
+        arch,
+        base: 0,
+        offset,
+        registers: &registers,
+        memory: &memory,
+        is_return_address: &|_| false,
+    })
 }
 
 fn caller(pc: u64, known: &[(u16, u64)], interrupted: bool) -> Option<Step> {

@@ -50,7 +50,8 @@ fn the_null_variable_or_field_is_named_in_code_from_clang() {
 #[ignore = "needs qemu-user and cross compilers"]
 fn the_null_variable_or_field_is_named_on_other_architectures() {
     check("aarch64-linux-gnu-gcc -static -fno-pie -fno-section-anchors", "qemu-aarch64", &[]);
-    check("s390x-linux-gnu-gcc -static", "qemu-s390x", &[]);
+    // Optimised code restores several registers at once between the call and the load.
+    check("s390x-linux-gnu-gcc -static", "qemu-s390x", &["result"]);
     // A global is reached through the table of contents there.
     check("powerpc64le-linux-gnu-gcc -static", "qemu-ppc64le", &["global"]);
 }

@@ -126,7 +126,7 @@ impl Mnemonics {
         }
         let is_shifted = instruction.text.contains("lsl");
         match (rest, instruction.memory.as_slice()) {
-            ([Operand::Memory], [from]) if is(self.load) => Effect::Load { target, from: from.clone() },
+            ([_], [from]) if is(self.load) => Effect::Load { target, from: from.clone() },
             ([Operand::Register { name, .. }], []) if is(self.copy) => {
                 Effect::Offset { target, source: name.clone(), amount: 0 }
             }
