@@ -69,6 +69,7 @@ const MARKS: &[(&str, Kind)] = &[
     (": Fatal error: ", Kind::Assertion),
     ("] Check failed: ", Kind::FatalCheck),
     ("Fatal glibc error: ", Kind::FatalCheck),
+    ("in progress in another thread when fork() was called. We", Kind::FatalCheck),
     ("pure virtual method called", Kind::FatalCheck),
     ("Pure virtual function called", Kind::FatalCheck),
     ("UNREACHABLE executed", Kind::FatalCheck),

@@ -43,7 +43,7 @@ fn is_located(crash: &Crash) -> bool {
 
 /// Whether it gives no more than a signal, as a shell does.
 pub(super) fn is_bare(crash: &Crash) -> bool {
-    !is_located(crash) && last_words(crash).is_none()
+    !is_located(crash) && last_words(crash).is_none() && crash.fault.code.is_none()
 }
 
 /// Whether a piece that is no crash by itself shows the state of one.
@@ -119,7 +119,9 @@ fn stacks_differ(one: &Crash, other: &Crash) -> bool {
     let (Some(top), Some(other_top)) = (one.frames().first(), other.frames().first()) else { return false };
     let holds =
         |crash: &Crash, frame: &Frame| crash.frames().iter().any(|held| functions_differ(held, frame) == Some(false));
-    let is_excerpt = one.pc().is_none() && holds(other, top) || other.pc().is_none() && holds(one, other_top);
+    // People also quote a backtrace from its first interesting frame on.
+    let is_quote = |crash: &Crash| crash.pc().is_none() && stated_signal(crash).is_none();
+    let is_excerpt = is_quote(one) && holds(other, top) || is_quote(other) && holds(one, other_top);
     // A runtime lists its own frames, and a debugger the native ones, of the same stack.
     top.is_managed() == other_top.is_managed() && !may_be_same_call(top, other_top) && !is_excerpt
 }

@@ -119,14 +119,32 @@ impl Stacks {
             let length = if holds_top || is_named { frames.len() } else { 0 };
             // gdb lists the thread that stopped last.
             let place = if stack.role == Role::Thread { *index as isize } else { -(*index as isize) };
-            (is_named && frames.len() > 1, holds_top, is_named, handles, !stack.is_cut, is_busy, length, place)
+            (
+                is_named && frames.len() > 1,
+                is_named && !is_managed(stack),
+                holds_top,
+                is_named,
+                handles,
+                !stack.is_cut,
+                is_busy,
+                length,
+                place,
+            )
         };
         let is_candidate = |(_, stack): &(usize, &Stack)| {
             matches!(stack.role, Role::Unlabelled | Role::Thread | Role::Crashed) && !stack.thread.frames.is_empty()
         };
         let best = self.stacks.iter().enumerate().filter(is_candidate).max_by_key(rank).map(|(index, _)| index);
         let best = best.or_else(|| self.stacks.iter().position(|stack| stack.role == Role::Crashed));
-        let crashed = best.map(|index| self.stacks.remove(index));
+        let mut crashed = best.map(|index| self.stacks.remove(index));
+        // Some runtimes list their own frames apart from the native ones that they called.
+        let is_caller =
+            |stack: &&mut Stack| matches!(stack.role, Role::Unlabelled | Role::Crashed) && is_managed(stack);
+        if let Some(crashed) = crashed.as_mut().filter(|stack| !stack.thread.frames.iter().any(Frame::is_managed)) {
+            crashed.thread.frames.extend(
+                self.stacks.iter_mut().find(is_caller).into_iter().flat_map(|stack| stack.thread.frames.drain(..)),
+            );
+        }
         let crashed_id = crashed.as_ref().and_then(|stack| stack.thread.id).or(id);
         let is_other = |stack: &Stack| {
             matches!(stack.role, Role::Thread | Role::Bystander)
@@ -135,6 +153,10 @@ impl Stacks {
         };
         (crashed, self.stacks.into_iter().filter(is_other).map(|stack| stack.thread).collect())
     }
+}
+
+fn is_managed(stack: &Stack) -> bool {
+    !stack.thread.frames.is_empty() && stack.thread.frames.iter().all(Frame::is_managed)
 }
 
 /// Whether the two are known to be the same call.

@@ -160,6 +160,9 @@ fn faulting_row(draft: &Draft) -> Option<&Row> {
     if is_past || may_be_past && before.is_some_and(|row| row.text.starts_with("int")) {
         return before;
     }
+    if may_be_past && !listing.iter().any(|row| row.address == pc && row.text.starts_with("int")) {
+        return None;
+    }
     // People also show the place in another run, or in the file.
     let is_alike = |row: &&Row| (row.address ^ pc) & PAGE_OFFSET_MASK == 0 && (row.marked || listing.len() <= 32);
     listing.iter().find(|row| row.address == pc).or_else(|| listing.iter().find(is_alike))

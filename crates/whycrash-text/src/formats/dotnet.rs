@@ -15,6 +15,9 @@ pub(super) const CUES: &[Cue] = &[
     opening("Fatal error.", fatal_error),
     opening("Process terminated.", fail_fast),
     opening("through System.Environment.FailFast", fail_fast),
+    opening("No usable version of libssl was found", missing_library),
+    opening("No usable version of the libssl was found", missing_library),
+    detail("FailFast:", old_fail_fast),
     opening("Stack overflow.", stack_overflow),
     opening("due to StackOverflowException", stack_overflow),
     opening("was terminated due to stack overflow", stack_overflow),
@@ -151,6 +154,28 @@ fn fail_fast(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         draft.mark_seen("reason");
     }
     draft.observe_failed_check(hit.body, None);
+    Some(())
+}
+
+/// .NET Core 2 puts the message on the next line.
+fn old_fail_fast(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    hit.before.is_empty().then(|| begin(draft, hit))??;
+    let read = |draft: &mut Draft, line: &str| {
+        draft.observe_failed_check(&format!("FailFast: {line}"), None);
+        follow_stack(draft);
+        Some(())
+    };
+    match hit.after.trim() {
+        "" => draft.follow_once(read),
+        text => return read(draft, text),
+    }
+    Some(())
+}
+
+fn missing_library(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    begin(draft, hit)?;
+    draft.imply_signal(Signal::Abrt);
+    draft.observe(Observation::LastWords { message: message(hit.onward) });
     Some(())
 }
 

@@ -3,15 +3,16 @@
 use serde_json::Value;
 use whycrash_model::{Address, Arch, FrameKind, RuntimeKind, Signal};
 
-use crate::cue::{Cue, Hit, detail, opening};
+use crate::cue::{Cue, Hit, opening};
 use crate::draft::{Draft, Producer, Role, message};
 use crate::frames::{Listed, names};
 use crate::parse::json::{self, Document, items, text_of};
 use crate::parse::scan::Scan;
 
-pub(super) const CUES: &[Cue] = &[opening("\"protocol_version\" :", start), detail("\"stack_frames\" :", start)];
+pub(super) const CUES: &[Cue] = &[opening("\"protocol_version\"", start)];
 
 fn start(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    hit.after.contains("\"1.0.0\"").then_some(())?;
     draft.begin(Producer::Runtime(RuntimeKind::Dotnet));
     Document::start(draft, hit.body, read);
     Some(())

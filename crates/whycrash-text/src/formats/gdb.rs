@@ -30,7 +30,11 @@ pub(super) const CUES: &[Cue] = &[
     detail("Catchpoint ", paused),
     detail("exited normally]", |draft, _| draft.within(Producer::Debugger).map(|()| draft.is_harmless = true)),
     detail("si_code = ", siginfo),
+    detail("si_pid = ", siginfo),
     detail("si_addr = ", siginfo),
+    detail("Continuing.", |draft, _| {
+        draft.within(Producer::Debugger).and(draft.signal()).map(|_| draft.mark_seen("continue"))
+    }),
     detail("  Yes ", library),
     detail("  No  ", library),
     detail("The target architecture is ", architecture),
@@ -170,6 +174,11 @@ fn siginfo(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let signal = draft.within(Producer::Debugger).and(draft.signal())?;
     if hit.cue == "si_addr = " {
         draft.set_siginfo(signal, None, hit.after.hex());
+    } else if hit.cue == "si_pid = " {
+        // The fields of every kind of signal are printed, over the same bytes.
+        if let Some(FaultCode::Sent { sender: None }) = draft.code() {
+            draft.set_code(FaultCode::Sent { sender: hit.after.decimal() });
+        }
     } else {
         draft.set_siginfo(signal, FaultCode::from_linux(signal, hit.after.until(",").trim().parse().ok()?), None);
     }

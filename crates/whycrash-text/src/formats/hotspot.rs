@@ -1,6 +1,6 @@
 //! HotSpot's `hs_err` file, and the header that it also prints on the console.
 
-use whycrash_isa::Coverage;
+use whycrash_isa::{Coverage, CpuBasis};
 use whycrash_model::{
     Activity, AddressRange, Arch, Cpu, FaultCode, Frame, Observation, Os, RuntimeKind, Signal, file_name,
 };
@@ -135,10 +135,16 @@ fn virtual_machine(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 /// Takes the names of the agents, and nothing else, from the virtual machine's options.
 pub(super) fn agents(draft: &mut Draft, options: &str) {
-    for option in options.split_whitespace().take(1024) {
-        let agent =
-            ["-javaagent:", "-agentpath:", "-agentlib:", "-Xrun"].iter().find_map(|name| option.strip_prefix(name));
-        let name = agent.map(|agent| file_name(agent.until("=")).until(":"));
+    for option in format!(" {options}").split(" -").take(1024) {
+        let agent = ["javaagent:", "agentpath:", "agentlib:", "Xrun"].iter().find_map(|name| option.strip_prefix(name));
+        let name = agent.map(|agent| {
+            // A path may hold spaces, and the program's arguments may follow it.
+            let end = [".jar", ".so", ".dll", ".dylib"]
+                .iter()
+                .filter_map(|extension| Some(agent.find(extension)? + extension.len()))
+                .min();
+            file_name(end.map_or(agent.split_word().0, |end| &agent[..end]).until("=")).until(":")
+        });
         if let Some(module) = name.and_then(|name| draft.module(name)) {
             module.agent = true;
         }
@@ -148,6 +154,9 @@ pub(super) fn agents(draft: &mut Draft, options: &str) {
 /// A hypervisor may hide features of the model, so this is only what the model is known to have.
 fn host(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     within(draft).filter(|()| hit.before.is_empty())?;
+    if hit.after.contains("(EMULATED)") {
+        draft.observe_emulator("Rosetta");
+    }
     draft.crash.cpu = hit.after.split(", ").take(2).find_map(Cpu::from_brand).and_then(|cpu| draft.stated(cpu));
     Some(())
 }
@@ -157,13 +166,15 @@ fn features(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let arch = within(draft).and(draft.crash.arch).filter(|arch| arch.is_x86())?;
     let flags = hit.after.after("stepping ")?.after(", ")?;
     let is_whole = flags.contains("tsc");
-    let listed = if is_whole { format!("{ALWAYS_LISTED} avx avx2 bmi1 bmi2 aes clmul") } else { String::new() };
+    let listed = if is_whole { format!("{ALWAYS_LISTED} avx avx2") } else { String::new() };
     let mut cpu = Cpu::from_flags(arch, flags, Coverage::Among(&listed));
     let model = hit.after.decimal_after("family ").zip(hit.after.decimal_after("model "));
     if let Some(model) = model.and_then(|(family, model)| Cpu::from_family_model("", family, model)) {
         cpu.absent.extend(model.absent.into_iter().filter(|feature| !cpu.present.contains(feature)));
         (cpu.name, cpu.model) = (model.name, model.model);
     }
+    // The copy of `/proc/cpuinfo` that may follow is the better witness.
+    cpu.basis = CpuBasis::Model;
     draft.crash.cpu = draft.stated(cpu);
     Some(())
 }

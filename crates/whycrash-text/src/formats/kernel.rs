@@ -60,12 +60,17 @@ fn name_task(draft: &mut Draft, name: &str, id: u32) {
 pub(super) fn mapping(draft: &mut Draft, text: &str) -> Option<()> {
     let place = text.after(" in ")?;
     let (name, extent) = place.split_once('[').unwrap_or((place.split_word().0.until("`"), ""));
+    let (offset, extent) =
+        extent.until("]").split_once(',').map_or((None, extent), |(offset, rest)| (offset.hex(), rest));
+    let range = extent.hex().zip(extent.hex_after("+")).map(|(start, size)| AddressRange::sized(start, size));
+    // Where nothing is mapped at the pc, the kernel names the next mapping.
+    if range.zip(draft.crash.pc()).is_some_and(|(range, pc)| !range.contains(pc)) {
+        return None;
+    }
     let mut site = Listed::default();
     site.set_module(name);
     draft.set_site(site);
-    let (offset, extent) =
-        extent.until("]").split_once(',').map_or((None, extent), |(offset, rest)| (offset.hex(), rest));
-    let range = AddressRange::sized(extent.hex()?, extent.hex_after("+")?);
+    let range = range?;
     let file_offset =
         offset.zip(draft.crash.pc()).and_then(|(offset, pc)| offset.checked_sub(pc.checked_sub(range.start)?));
     let path = draft.site.module.clone();

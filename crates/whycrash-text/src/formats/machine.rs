@@ -19,6 +19,9 @@ pub(super) const CUES: &[Cue] = &[
     detail("Architecture", start),
     detail("Vendor ID", start),
     detail("Model name", start),
+    detail("fpu vme de ", |draft, hit| unlabelled(draft, "flags", hit)),
+    detail("fpu de pse ", |draft, hit| unlabelled(draft, "flags", hit)),
+    detail("fp asimd ", |draft, hit| unlabelled(draft, "Features", hit)),
     detail(" GNU/Linux", uname),
 ];
 
@@ -41,6 +44,13 @@ fn start(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         }
         draft.follow(Description { text: hit.onward.to_owned(), first_line: draft.stream.line });
     })
+}
+
+/// A list of flags whose label is translated or left out.
+fn unlabelled(draft: &mut Draft, label: &str, hit: &Hit<'_>) -> Option<()> {
+    let is_labelled = ["flags", "features"].iter().any(|label| hit.before.to_ascii_lowercase().starts_with(label));
+    (!is_labelled)
+        .then(|| draft.follow(Description { text: format!("{label} : {}", hit.onward), first_line: draft.stream.line }))
 }
 
 impl Section for Description {

@@ -87,9 +87,7 @@ fn managed_stack(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         }
         if std::mem::take(&mut is_first) {
             draft.join(MONO);
-            // The native stack holds the fault, and ends where the managed one begins.
-            let role = if draft.stacks.frames_of(Role::Crashed).is_empty() { Role::Unlabelled } else { Role::Ignored };
-            draft.stacks.start(role);
+            draft.stacks.start(Role::Unlabelled);
         }
         dotnet::managed_frame(line).into_iter().for_each(|listed| draft.push_frame(listed));
         Step::Took

@@ -1,8 +1,8 @@
 //! The fatal errors of Node.js and V8.
 
-use whycrash_model::{Observation, RuntimeKind};
+use whycrash_model::{Observation, RuntimeKind, Signal};
 
-use crate::cue::{Cue, Hit, detail, opening};
+use crate::cue::{Cue, Hit, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
 use crate::parse::scan::Scan;
 
@@ -14,7 +14,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("Fatal process out of memory", out_of_memory),
     opening("Fatal process OOM", out_of_memory),
     opening("#  Assertion failed: ", assertion),
-    detail("- Native stack trace -", native_stack),
+    opening("- Native stack trace -", native_stack),
 ];
 
 const NODE: Producer = Producer::Runtime(RuntimeKind::Node);
@@ -67,5 +67,10 @@ fn assertion(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn native_stack(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
-    draft.within(NODE).map(|()| _ = draft.stacks.start(Role::Crashed))
+    draft.join(NODE);
+    if !draft.has_last_words() {
+        draft.imply_signal(Signal::Abrt);
+    }
+    draft.stacks.start(Role::Crashed);
+    Some(())
 }

@@ -45,6 +45,7 @@ pub(super) const CUES: &[Cue] = &[
     detail("VMState: 0x0005", compiler_assertion),
     detail("JVMDUMP013I ", |draft, _| within(draft).map(|()| draft.mark_seen("dumps written"))),
     detail("openj9-0.", release),
+    opening("J9 VM (build v0.", release),
 ];
 
 pub(super) const OPENJ9: Producer = Producer::Runtime(RuntimeKind::Openj9);
@@ -95,8 +96,11 @@ fn fault_type(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     (signal.is_some() || hit.before.ends_with("Unknown error")).then_some(())?;
     // A title names the crash that follows, and a block that is printed twice is one crash.
     let is_announced = draft.producer == OPENJ9 && draft.signal() == signal && !draft.has_seen("generic signal");
+    // A thread that faults while the dumps of an assertion are being written tells nothing new.
+    let is_secondary = draft.has_seen("dumping") && !draft.has_seen("dumps written") && draft.has_last_words();
     if !is_announced {
         begin(draft);
+        draft.is_harmless = is_secondary;
     }
     if hit.before.contains("Type=") {
         draft.stream.learn_prefix(hit.lead().until("Type="));
@@ -110,7 +114,7 @@ fn fault_type(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 /// The first field of a block that has lost its first lines, as the dump viewer prints it.
 fn generic_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let is_next = draft.field("generic signal").is_some_and(|line| draft.stream.line > line.value + 2);
-    if is_next && !hit.before.contains("Windows_") {
+    if is_next && !hit.before.contains("Windows_") || draft.has_last_words() && !draft.has_seen("state") {
         begin(draft);
     }
     join(draft);
@@ -178,7 +182,9 @@ fn assertion(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     join_while_dying(draft);
     // After a signal, and after the collector has said what is wrong, it is only how the virtual machine stops.
     let is_explained =
-        draft.crash.observations.iter().any(|fact| !matches!(fact.value, Observation::ReturnAddressRejected { .. }));
+        draft.crash.observations.iter().any(|fact| {
+            !matches!(fact.value, Observation::ReturnAddressRejected { .. } | Observation::CheckFailed { .. })
+        });
     let component = hit.before.trim_end_matches([' ', '*']).last_word();
     if component.contains_any(&["j9mm", "omrmm"]) {
         draft.crash.runtime.activity = draft.crash.runtime.activity.take().or(draft.inferred(Activity::Gc));
@@ -189,7 +195,7 @@ fn assertion(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let text = format!("{component}: assertion failed: {condition}");
     if condition.contains("memoryCorruptionDetected") {
         draft.observe(Observation::AllocatorComplaint { message: message(&text) });
-    } else if condition.contains_any(&["99669966", "eyecatcher"]) {
+    } else if condition.contains_any(&["99669966", "eyecatcher", "StackSlotValidator"]) {
         draft.observe_bad_reference(&text, None);
     } else {
         draft.observe_failed_check(&text, Some(location));
@@ -227,6 +233,7 @@ fn dump_event(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 pub(super) fn event(draft: &mut Draft, name: &str, detail: &str) -> Option<()> {
     let is_memory = name == "systhrow" && detail.contains("OutOfMemoryError");
     (is_memory || matches!(name, "gpf" | "abort" | "traceassert")).then(|| join_while_dying(draft))?;
+    draft.mark_seen("dumping");
     let is_known = draft.signal().is_some() || draft.has_last_words() || draft.is_fatal;
     match name {
         _ if is_known => {}
@@ -239,8 +246,8 @@ pub(super) fn event(draft: &mut Draft, name: &str, detail: &str) -> Option<()> {
 }
 
 fn release(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let version = hit.onward["openj9-".len()..].version()?;
-    (hit.before.contains("(build ") || hit.before.starts_with("1CI"))
+    let version = hit.onward.after("9")?.version()?;
+    (hit.body.contains("J9 VM ") || hit.before.starts_with("1CI"))
         .then(|| draft.aside_version(RuntimeKind::Openj9, version))
 }
 

@@ -14,6 +14,8 @@ pub(super) const CUES: &[Cue] = &[
     opening(" structures scan: slot ", bad_value),
     opening("neither in heap nor stack-allocated", validator),
     opening("Invalid class pointer in ", validator),
+    opening(" not in heap range [", stray_object),
+    opening("Invalid class in objectPtr=", stray_object),
     opening("O-Slot value=", slot_value),
     detail(" in thread ", validator),
     detail("method=", slot_method),
@@ -50,6 +52,15 @@ fn bad_value(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     draft.imply_signal(Signal::Abrt);
     draft.set_activity(Activity::Gc);
     reject(draft, hit.body, Some(value));
+    Some(())
+}
+
+fn stray_object(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let (subject, value) = hit.body.after("Object ").map_or(("Invalid class", hit.after), |value| ("Object", value));
+    let value = value.hex()?;
+    openj9::join_while_dying(draft);
+    draft.set_activity(Activity::Gc);
+    reject(draft, &hit.body[hit.body.find(subject)?..], Some(value));
     Some(())
 }
 

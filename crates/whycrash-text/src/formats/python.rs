@@ -61,7 +61,7 @@ fn thread(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     Some(())
 }
 
-/// `Binary file "/path", at function+0x1c [0x7f00]`. These frames hold the fault, so they replace Python's.
+/// `Binary file "/path", at function+0x1c [0x7f00]`.
 fn native_stack(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
     draft.within(PYTHON)?;
     draft.stacks.start(Role::Crashed);

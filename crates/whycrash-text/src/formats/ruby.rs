@@ -38,7 +38,7 @@ fn bug(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     Some(())
 }
 
-/// `c:0003 p:---- s:0011 e:000010 CFUNC  :name`, or `METHOD file:line`. They count only if no native stack follows.
+/// `c:0003 p:---- s:0011 e:000010 CFUNC  :name`, or `METHOD file:line`.
 fn control_frames(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
     draft.join(RUBY);
     draft.stacks.start(Role::Unlabelled);

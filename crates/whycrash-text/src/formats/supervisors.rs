@@ -60,14 +60,15 @@ pub(super) const CUES: &[Cue] = &[
 fn record(draft: &mut Draft, hit: &Hit<'_>, signal: Signal) -> Option<()> {
     (signals::is_fatal(signal) && !hit.is_prose() && !hit.is_in_source_code()).then_some(())?;
     // A handler goes on to print its stack. A parent has none to show.
-    let is_handler = hit.body.contains_any(&["aught ", "eceived ", "ot signal", "crashed by"]);
+    let is_handler = hit.body.contains_any(&["aught ", "eceived ", "ot signal", "crashed by", "interrupted by"]);
     draft.begin(if is_handler { Producer::Message } else { Producer::Notice });
     let marks = ["at address ", "address: ", "(@", "_MAPERR ", "_ACCERR ", ") at "];
     let address = marks.iter().find_map(|mark| hit.after.hex_after(mark)).or(hit.after.contains("(nil)").then_some(0));
     draft.set_described_siginfo(signal, hit.after, address);
     let pid = ["PID ", "pid "].iter().find_map(|mark| hit.body.decimal_after(mark));
-    draft.crash.process.id =
-        pid.filter(|_| !hit.body.contains("core as pid")).or(draft.stream.pid.filter(|_| is_handler));
+    draft.crash.process.id = pid
+        .filter(|_| !hit.body.contains_any(&["core as pid", "> from PID"]))
+        .or(draft.stream.pid.filter(|_| is_handler));
     Some(())
 }
 
@@ -80,8 +81,18 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn named(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    const VERBS: [&str; 9] =
-        ["caught", "received", "got", "killed by", "killed with", "terminated by", "terminated with", "***", " signal"];
+    const VERBS: [&str; 10] = [
+        "caught",
+        "received",
+        "got",
+        "killed by",
+        "killed with",
+        "terminated by",
+        "terminated with",
+        "interrupted by",
+        "***",
+        " signal",
+    ];
     let lead = hit.before.trim_end_matches([' ', ':', '=', '\'', '"', '(']).to_ascii_lowercase();
     let is_reported = VERBS.iter().any(|verb| lead.ends_with(verb)) || lead == "signal" && hit.after.contains(" code ");
     let is_setup = lead.contains_any(&["handl", "install", "regist", "ignor", "block", " the ", " a "])

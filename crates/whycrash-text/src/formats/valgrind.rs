@@ -120,6 +120,10 @@ fn terminating(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     draft.stacks.start(Role::Crashed);
     draft.follow_while(move |draft, line| {
         frame(draft, line).or_else(|| {
+            if line.starts_with("Stack overflow in thread") {
+                draft.observe(Observation::StackExhausted { message: message(line) });
+                return Some(());
+            }
             let is_reason = line.contains_any(&[" at address ", "General Protection"]);
             is_reason.then(|| draft.set_described_siginfo(signal, line, line.hex_after(" at address ")))
         })

@@ -8,7 +8,7 @@ pub(crate) mod windows;
 
 use whycrash_model::{Address, Frame, FrameKind, Observation, Signal, file_name};
 
-use crate::draft::{Draft, Style, message};
+use crate::draft::{Draft, Producer, Style, message};
 use crate::parse::scan::Scan;
 
 /// A frame, with what else its line says.
@@ -101,7 +101,12 @@ pub(crate) fn read_plain(draft: &mut Draft, line: &str) -> Option<()> {
         draft.push_frame(listed);
         return Some(());
     }
-    let shapes =
-        [unix::backtrace_symbols, unix::node, unix::apple, unix::mono, windows::parse, numbered::without_number];
+    // On macOS, a program prints its own stack in the form of the system's reports.
+    if let Some(listed) = unix::apple(line) {
+        let is_own = matches!(draft.producer, Producer::Runtime(_) | Producer::Mpi | Producer::Message);
+        draft.push_stray_frame(Listed { style: if is_own { Style::Own } else { Style::Debugger }, ..listed });
+        return Some(());
+    }
+    let shapes = [unix::backtrace_symbols, unix::node, unix::mono, windows::parse, numbered::without_number];
     shapes.iter().find_map(|parse| parse(line)).map(|listed| draft.push_stray_frame(listed))
 }

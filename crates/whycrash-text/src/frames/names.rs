@@ -159,7 +159,12 @@ pub(crate) fn mark_unnamed_trampoline(frames: &mut [Frame], style: Style) {
         is_entered && has_callers && !is_start && (is_vdso || is_in_c_library(frame) && is_aligned && is_unnamed)
     };
     let depth = frames.len().min(HANDLER_DEPTH);
-    let is_handler = |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.ends_with("signal_handler"));
+    let is_handler = |frame: &Frame| {
+        frame.function.as_deref().is_some_and(|name| {
+            name.ends_with("signal_handler")
+                || ["mono_handle_native_crash", "altstack_handle_and_restore"].contains(&name)
+        })
+    };
     let last_handler = || frames[..depth].iter().rposition(is_handler).filter(|_| style == Style::Own);
     if let Some(index) = (0..depth).find(looks_like_one).or_else(last_handler) {
         frames[index].kind = FrameKind::SignalTrampoline;

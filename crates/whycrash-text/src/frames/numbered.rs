@@ -73,16 +73,18 @@ fn debugger(text: &str) -> Option<Listed> {
         set_source(&mut listed.frame, source);
     }
     if !names::is_raising(&listed.frame) {
-        listed.signal = signal_argument(arguments);
+        listed.signal = signal_argument(name, arguments);
     }
     Some(listed)
 }
 
-fn signal_argument(arguments: &str) -> Option<Signal> {
+/// A handler's first argument is the signal, whatever it is called.
+fn signal_argument(function: &str, arguments: &str) -> Option<Signal> {
+    let is_handler = function.to_ascii_lowercase().contains_any(&["handler", "signal", "crash"]);
     const NAMES: [&str; 8] = ["sig", "signo", "signum", "signal", "sig_num", "signal_number", "sig_no", "_dummy"];
-    let number = arguments.split(['(', ',', ')']).take(8).find_map(|argument| {
+    let number = arguments.split(['(', ',', ')']).skip(1).take(8).enumerate().find_map(|(index, argument)| {
         let (name, value) = argument.trim().split_once('=')?;
-        value.rsplit('=').next()?.parse().ok().filter(|_| NAMES.contains(&name))
+        value.rsplit('=').next()?.parse().ok().filter(|_| NAMES.contains(&name) || is_handler && index == 0)
     });
     number.map(Signal::from_linux).filter(|&signal| signal.is_hardware() || signal == Signal::Abrt)
 }

@@ -3,7 +3,6 @@
 use whycrash_model::Address;
 
 use super::{Listed, set_source};
-use crate::draft::Style;
 use crate::parse::scan::Scan;
 
 /// glibc's `path(function+0x1c) [0x7f00]`, which Ruby follows with `file:line`. A number may precede it.
@@ -45,7 +44,10 @@ pub(super) fn node(line: &str) -> Option<Listed> {
             listed.set_module(path);
             listed.set_function(function);
         }
-        _ if pc.is_some() && !named.starts_with('-') => listed.set_function(named),
+        _ if pc.is_some() && !named.starts_with('-') => {
+            listed.set_function(named);
+            super::windows::drop_nearest_export(&mut listed);
+        }
         _ => return None,
     }
     Some(listed)
@@ -55,11 +57,11 @@ pub(super) fn node(line: &str) -> Option<Listed> {
 pub(super) fn apple(line: &str) -> Option<Listed> {
     let (index, rest) = line.split_word();
     let index = index.parse().ok()?;
-    let (module, rest) = rest.split_at(rest.find(" 0x").or_else(|| rest.find("\t0x"))?);
+    let (module, rest) = rest.split_at(rest.find("\t0x").into_iter().chain(rest.find(" 0x")).min()?);
     let (address, named) = rest.split_word();
     let is_frame = (1..=4).contains(&module.split_whitespace().count()) && named.contains_any(&[" + ", "("]);
     address.hex_digits().filter(|&digits| is_frame && (digits >= 8 || module.contains('?')))?;
-    let mut listed = Listed { index: Some(index), style: Style::Debugger, ..Listed::at(address.hex()) };
+    let mut listed = Listed { index: Some(index), ..Listed::at(address.hex()) };
     listed.set_module(module);
     listed.frame.inlined = named.ends_with("[inlined]");
     let named = named.trim_end_matches("[inlined]").trim();

@@ -86,6 +86,8 @@ impl<'a> Prefix<'a> {
 
     fn syslog_fields(&mut self, text: &'a str) -> Option<&'a str> {
         let (host, rest) = text.split_word();
+        // `journalctl --no-hostname` leaves the host out.
+        let (host, rest) = if host.ends_with("]:") { ("", text) } else { (host, rest) };
         let (program, rest) = rest.split_word();
         let program = program.strip_suffix(':')?;
         let pid = program.between("[", "]").and_then(|pid| pid.parse().ok());

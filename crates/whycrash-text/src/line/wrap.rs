@@ -77,6 +77,7 @@ fn is_unfinished_code(line: &str) -> bool {
 }
 
 fn is_debugger_frame(line: &str) -> bool {
-    let numbered = line.after("#").is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()));
+    let numbered =
+        line.after("#").and_then(|rest| rest.split_once(' ')).is_some_and(|(number, _)| number.parse::<u32>().is_ok());
     numbered || line.after("0x").is_some_and(|rest| rest.split_word().1.starts_with(" in "))
 }

@@ -32,6 +32,7 @@ impl Row {
 
 /// Reads an address and the bytes or words at it.
 pub(crate) fn read(draft: &mut Draft, line: &str) -> Option<()> {
+    let line = line.trim_start_matches("=>");
     let (address, rest) = line.split_word();
     let (address, rest) = address.find(':').map_or((address, rest), |colon| line.trim_start().split_at(colon));
     address.hex_digits().filter(|&digits| digits >= 8 || address.starts_with("0x"))?;

@@ -32,6 +32,7 @@ pub(crate) const DESCRIPTIONS: &[(&str, Signal)] = &[
     ("Arithmetic exception", Signal::Fpe),
     ("Gleitkomma-Ausnahme", Signal::Fpe),
     ("Bus error", Signal::Bus),
+    ("Bus Error", Signal::Bus),
     ("bus error", Signal::Bus),
     ("Trace/breakpoint trap", Signal::Trap),
     ("Trace/BPT trap", Signal::Trap),

@@ -65,7 +65,7 @@ fn a_cpu_belongs_to_every_crash_and_is_none_itself() {
 
 #[test]
 fn of_two_cpus_the_poorer_is_a_guess() {
-    let found = merged(&[&FLAGS.replace("MORE", "avx"), KERNEL, &FLAGS.replace("MORE", "")]);
+    let found = merged(&[&FLAGS.replace("MORE", "xsave avx"), KERNEL, &FLAGS.replace("MORE", "")]);
     let cpu = found[0].cpu.as_ref().unwrap();
     assert!(cpu.inferred && cpu.value.absent.contains(&Feature::new("avx")), "{cpu:?}");
     assert!(found[0].gaps[0].problem.contains("different CPUs"));
