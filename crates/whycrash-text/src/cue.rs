@@ -93,13 +93,21 @@ static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
     builder.build(CUES.iter().map(|(_, cue)| cue.text)).expect("the cues are few and short")
 });
 
-/// The most cues that are tried on one line. Each may read the whole line.
-const MAX_CUES_PER_LINE: usize = 48;
+/// How often one cue is tried on one line. Each try may read the whole line.
+const TRIES_PER_CUE: u8 = 3;
 
 /// Reads a line by its cues, from left to right. Once a format has taken it, only that format's cues go on, since
 /// reports get pasted with their lines run together. Returns whether an opening cue took it, if any did.
 pub(crate) fn read(draft: &mut Draft, line: &str, body_start: usize) -> Option<bool> {
-    let mut matches: Vec<_> = FINDER.find_overlapping_iter(line).take(MAX_CUES_PER_LINE).collect();
+    let mut tries = Vec::new();
+    let has_tries_left = |found: &aho_corasick::Match| {
+        tries.resize(CUES.len(), TRIES_PER_CUE);
+        let left = &mut tries[found.pattern().as_usize()];
+        let had_some = *left > 0;
+        *left -= u8::from(had_some);
+        had_some
+    };
+    let mut matches: Vec<_> = FINDER.find_overlapping_iter(line).filter(has_tries_left).collect();
     matches.sort_by_key(|found| (found.start(), std::cmp::Reverse(found.len()), found.pattern()));
     let mut taken: Option<(usize, usize, bool)> = None;
     for found in matches {

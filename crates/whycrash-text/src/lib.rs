@@ -24,7 +24,5 @@ use whycrash_model::Crash;
 ///
 /// Pass the pieces of all inputs to [`whycrash_model::merge`]: some only describe the machine or the runtime.
 pub fn read(input: impl Read, name: &str) -> io::Result<Vec<Crash>> {
-    let mut session = session::Session::new(name);
-    input::feed(input, &mut session)?;
-    Ok(session.finish())
+    input::read(input, name)
 }

@@ -5,17 +5,18 @@ use whycrash_model::{
     Activity, AddressRange, Arch, Cpu, FaultCode, Frame, Observation, Os, RuntimeKind, Signal, file_name,
 };
 
-use crate::cue::{Cue, Hit, detail, opening};
+use crate::cue::{Cue, Hit, detail, look, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
 use crate::frames::{jvm, names};
 use crate::parse::scan::Scan;
-use crate::parse::{platform, signals, time};
+use crate::parse::{mapping, platform, signals, time};
 
 pub(super) const CUES: &[Cue] = &[
     opening("A fatal error has been detected by the Java", banner),
     opening("An unexpected error has been detected by ", banner),
     opening("There is insufficient memory for the Java Runtime", banner),
-    opening(") at pc=0x", signal),
+    opening("#  EXCEPTION_", look),
+    detail(") at pc=0x", signal),
     opening("Internal Error (", internal_error),
     opening("Native memory allocation (", allocation),
     opening("Problematic frame:", problematic_frame),
@@ -298,11 +299,13 @@ fn process(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
     let mut in_environment = false;
     draft.follow(move |draft: &mut Draft, line: &str| {
         in_environment = line.starts_with("Environment Variables") || in_environment && !line.is_empty();
-        if in_environment || line.starts_with_any(&["Event: ", "|", "java_c", "SIG"]) || library(draft, line).is_some()
+        if line.starts_with_any(&["vm_info", "END.", "CPU:"]) {
+            Step::Ended
+        } else if in_environment
+            || mapping::read(draft, line).or_else(|| library(draft, line)).is_some()
+            || line.starts_with_any(&["Event: ", "|", "java_c", "SIG", "0x"])
         {
             Step::Took
-        } else if line.starts_with_any(&["vm_info", "END.", "CPU:"]) {
-            Step::Ended
         } else {
             Step::Passed
         }

@@ -2,13 +2,17 @@
 
 use whycrash_model::{Observation, Signal};
 
-use crate::cue::{Cue, Hit, detail, opening};
+use crate::cue::{Cue, Hit, detail, look, opening};
 use crate::draft::{Draft, Producer, message};
+use crate::input::SHORTEST_LONG_CUE;
 use crate::parse::scan::Scan;
 
 pub(super) fn cues() -> Vec<Cue> {
-    let marked = Observation::abort_message_marks().map(|mark| opening(mark, said));
-    marked.chain([detail("what():", what)]).collect()
+    let opens = |mark: &str| mark.len() >= SHORTEST_LONG_CUE || mark.contains("ASSERT");
+    let marked = Observation::abort_message_marks().map(|text| Cue { text, read: said, opens: opens(text) });
+    // The mark of these is too short to look for in a whole log.
+    let of_malloc = ["malloc(): c", "malloc(): i", "malloc(): l", "malloc(): m", "malloc(): s", "malloc(): u"];
+    marked.chain(of_malloc.map(|text| opening(text, look))).chain([detail("what():", what)]).collect()
 }
 
 fn said(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {

@@ -277,6 +277,7 @@ fn windows_fault(draft: &mut Draft) -> Option<()> {
     let fault = Fault::from_windows(code.value as u32, &access.unwrap_or_default(), &code.source);
     draft.crash.fault = Fault { pc: draft.crash.fault.pc.take(), ..fault };
     draft.crash.os = Some(Os::Windows);
+    draft.crash.arch = draft.crash.arch.or(draft.crash.pc().filter(|&pc| pc > u32::MAX.into()).map(|_| Arch::X86_64));
     Some(())
 }
 

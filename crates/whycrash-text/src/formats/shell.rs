@@ -2,18 +2,19 @@
 
 use crate::cue::{Cue, Hit, look, opening};
 use crate::draft::{Draft, Producer};
+use crate::input::SHORTEST_LONG_CUE;
 use crate::parse::scan::Scan;
 use crate::parse::signals;
 
-/// Shorter descriptions are everyday words, and too costly to look for in a whole log.
-const SHORTEST_OPENING: usize = 11;
 /// How "(core dumped)" starts in the commonest languages.
 const DUMPED: [&str; 7] =
     ["(core dumped)", "(Speicherabzug", "(стек памяти", "(образ памяти", "(核心已转储)", "(`core'", "(imagem do"];
 
 pub(super) fn cues() -> Vec<Cue> {
-    let opens =
-        |text: &str| text.len() >= SHORTEST_OPENING || ["Aborted", "Killed", "Bus error", "Abort trap"].contains(&text);
+    // The other short descriptions are everyday words, and too costly to look for in a whole log.
+    let opens = |text: &str| {
+        text.len() >= SHORTEST_LONG_CUE || ["Aborted", "Killed", "Bus error", "Abort trap"].contains(&text)
+    };
     let described = signals::DESCRIPTIONS.iter().map(|&(text, _)| Cue { text, read: died, opens: opens(text) });
     described.chain([opening("(core dumped)", look)]).collect()
 }

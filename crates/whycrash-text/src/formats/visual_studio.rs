@@ -11,7 +11,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("nhandled exception at 0x", exception),
     opening("xception thrown at 0x", exception),
     opening("First-chance exception at 0x", exception),
-    opening(".exe: 0xC0", exception),
+    opening(".exe: 0xC00", exception),
 ];
 
 /// The parameters that the description of an exception shows.

@@ -18,6 +18,7 @@ pub(super) fn split_number(line: &str) -> Option<(u32, &str)> {
 
 /// Reads what follows a frame's number.
 pub(crate) fn parse(text: &str) -> Option<Listed> {
+    let is_lldb = text.starts_with(':');
     let text = text.trim_start_matches(':').trim();
     if text.starts_with("<signal handler called>") {
         let mut listed = Listed { style: Style::Debugger, ..Listed::default() };
@@ -32,6 +33,9 @@ pub(crate) fn parse(text: &str) -> Option<Listed> {
         Some(pc) => with_address(pc, rest.trim()),
         None => debugger(text).filter(|listed| is_placed(listed, text)).or_else(|| thread_sanitizer(text))?,
     };
+    if is_lldb {
+        listed.style = Style::Debugger;
+    }
     listed.build_id = build_id.filter(|id| id.hex_digits().is_some()).map(str::to_ascii_lowercase);
     Some(listed)
 }
@@ -95,7 +99,7 @@ fn lldb(text: &str) -> Option<Listed> {
     let Some((module, rest)) = text.split_once('`') else {
         let is_module = text.contains('.') && !text.contains([' ', '(', '+']);
         listed.set_module(text);
-        return (is_module || text.is_empty()).then_some(listed);
+        return is_module.then_some(listed);
     };
     listed.set_module(module);
     let rest = rest.trim_end_matches(" [opt]").trim_end_matches(" [inlined]").trim_end_matches(" [artificial]");

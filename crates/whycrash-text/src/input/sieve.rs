@@ -5,7 +5,8 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
+use rustc_hash::FxHashMap;
 
 use crate::cue::CUES;
 
@@ -13,8 +14,10 @@ use crate::cue::CUES;
 const WORD: usize = 8;
 /// The distance between the words that are looked up.
 const STRIDE: usize = 4;
-const SHORTEST_LONG_CUE: usize = WORD + STRIDE - 1;
-const SLOT_BITS: u32 = 16;
+pub(crate) const SHORTEST_LONG_CUE: usize = WORD + STRIDE - 1;
+/// Every shorter opening cue holds one of these. A SIMD search runs at full speed for up to eight.
+const SHORT_MARKS: [&str; 8] = ["SIG", "Killed", "Abort", "Bus error", "panic: ", ".exe, ", "[BUG] ", "ASSERT"];
+const SLOT_BITS: u32 = 18;
 
 pub(super) static SIEVE: LazyLock<Sieve> =
     LazyLock::new(|| Sieve::new(CUES.iter().filter(|(_, cue)| cue.opens).map(|(_, cue)| cue.text)));
@@ -22,9 +25,9 @@ pub(super) static SIEVE: LazyLock<Sieve> =
 pub(super) struct Sieve {
     /// Whether some cue has a word with this hash.
     slots: Box<[bool; 1 << SLOT_BITS]>,
-    /// Each long cue's first words, sorted, with their places in the cue.
-    words: Vec<(u64, usize, &'static str)>,
-    short_cues: AhoCorasick,
+    /// The long cues that hold a word, with its place in them.
+    cues_with: FxHashMap<u64, Vec<(usize, &'static str)>>,
+    short_marks: AhoCorasick,
 }
 
 fn word_at(text: &[u8], start: usize) -> Option<u64> {
@@ -35,46 +38,62 @@ fn slot(word: u64) -> usize {
     (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize
 }
 
+/// Where the part of a cue starts that ordinary text is least likely to hold. Most of that text is lower-case words.
+fn rarest_part(cue: &str) -> usize {
+    let rarity = |start: usize| {
+        cue.as_bytes()[start + 1..start + WORD - 1].iter().filter(|byte| !byte.is_ascii_lowercase()).count()
+    };
+    let score = |first: &usize| {
+        (*first..first + STRIDE).map(rarity).fold((usize::MAX, 0), |(least, sum), next| (least.min(next), sum + next))
+    };
+    (0..=cue.len() - SHORTEST_LONG_CUE).max_by_key(score).unwrap_or(0)
+}
+
 impl Sieve {
     fn new(cues: impl Iterator<Item = &'static str>) -> Self {
-        let (long, short): (Vec<_>, Vec<_>) = cues.partition(|cue| cue.len() >= SHORTEST_LONG_CUE);
-        let places = long.into_iter().flat_map(|cue| (0..STRIDE).map(move |start| (start, cue)));
-        let mut words: Vec<_> =
-            places.filter_map(|(start, cue)| Some((word_at(cue.as_bytes(), start)?, start, cue))).collect();
-        words.sort_unstable();
-        let mut slots = Box::new([false; 1 << SLOT_BITS]);
-        words.iter().for_each(|(word, ..)| slots[slot(*word)] = true);
-        let mut builder = AhoCorasick::builder();
-        let short_cues = builder.match_kind(aho_corasick::MatchKind::LeftmostFirst).build(short);
-        Self { slots, words, short_cues: short_cues.expect("the cues are few and short") }
+        let mut slots: Box<[bool; 1 << SLOT_BITS]> = vec![false; 1 << SLOT_BITS].try_into().expect("the same length");
+        let mut cues_with = FxHashMap::<_, Vec<_>>::default();
+        for cue in cues.filter(|cue| cue.len() >= SHORTEST_LONG_CUE) {
+            let first = rarest_part(cue);
+            for (start, word) in
+                (first..first + STRIDE).filter_map(|start| Some((start, word_at(cue.as_bytes(), start)?)))
+            {
+                slots[slot(word)] = true;
+                cues_with.entry(word).or_default().push((start, cue));
+            }
+        }
+        let short_marks = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(SHORT_MARKS);
+        Self { slots, cues_with, short_marks: short_marks.expect("the marks are few and short") }
     }
 
-    /// The places at which cues start, in order.
+    /// Places in or at the start of cues, in order.
     pub(super) fn find_all(&self, text: &str) -> Vec<usize> {
-        const BLOCK: usize = 8 * STRIDE;
+        const RUN: usize = 8 * STRIDE;
         let text = text.as_bytes();
-        let mut found: Vec<usize> = self.short_cues.find_iter(text).map(|found| found.start()).collect();
-        let mut block_start = 0;
-        while let Some(block) = text[block_start..].first_chunk::<{ BLOCK + WORD }>() {
-            let is_marked = |start| word_at(block, start).is_some_and(|word| self.slots[slot(word)]);
-            if (0..BLOCK / STRIDE).fold(false, |any, index| any | is_marked(index * STRIDE)) {
-                let marked = (0..BLOCK).step_by(STRIDE).filter(|&start| is_marked(start));
-                found.extend(marked.filter_map(|start| self.cue_around(text, block_start + start)));
+        let mut found: Vec<usize> = self.short_marks.find_iter(text).map(|found| found.start()).collect();
+        let slots = &*self.slots;
+        let mut run_start = 0;
+        while let Some(run) = text[run_start..].first_chunk::<{ RUN + WORD }>() {
+            let is_marked = |start| word_at(run, start).is_some_and(|word| slots[slot(word)]);
+            if (0..RUN / STRIDE).fold(false, |any, index| any | is_marked(index * STRIDE)) {
+                self.examine(text, run_start..run_start + RUN, &mut found);
             }
-            block_start += BLOCK;
+            run_start += RUN;
         }
-        found.extend((block_start..text.len()).step_by(STRIDE).filter_map(|start| self.cue_around(text, start)));
+        self.examine(text, run_start..text.len(), &mut found);
         found.sort_unstable();
         found
     }
 
-    /// The start of a cue that holds the word at `place`.
-    fn cue_around(&self, text: &[u8], place: usize) -> Option<usize> {
-        let word = word_at(text, place)?;
-        let first = self.words.partition_point(|entry| entry.0 < word);
-        self.words[first..].iter().take_while(|entry| entry.0 == word).find_map(|&(_, offset, cue)| {
-            place.checked_sub(offset).filter(|&start| text[start..].starts_with(cue.as_bytes()))
-        })
+    /// Adds the starts of the cues that hold one of the words in `places`.
+    #[cold]
+    fn examine(&self, text: &[u8], places: std::ops::Range<usize>, found: &mut Vec<usize>) {
+        for place in places.step_by(STRIDE) {
+            let Some(word) = word_at(text, place).filter(|&word| self.slots[slot(word)]) else { continue };
+            found.extend(self.cues_with.get(&word).into_iter().flatten().find_map(|&(offset, cue)| {
+                place.checked_sub(offset).filter(|&start| text[start..].starts_with(cue.as_bytes()))
+            }));
+        }
     }
 }
 
@@ -84,12 +103,12 @@ mod tests {
 
     #[test]
     fn finds_every_opening_cue_at_every_alignment() {
-        for (_, cue) in CUES.iter().filter(|(_, cue)| cue.opens) {
-            for (lead, tail) in (0..40).flat_map(|lead| [(lead, 0), (lead, 50)]) {
-                let text = format!("{}{}{}", "~".repeat(lead), cue.text, "~".repeat(tail));
-                let found = SIEVE.find_all(&text);
-                assert!(found.iter().any(|start| (lead..lead + cue.text.len()).contains(start)), "{text}");
-            }
-        }
+        let is_found = |cue: &str, lead: usize, tail: usize| {
+            let found = SIEVE.find_all(&format!("{}{cue}{}", "~".repeat(lead), "~".repeat(tail)));
+            found.iter().any(|start| (lead..lead + cue.len()).contains(start))
+        };
+        let opening = CUES.iter().filter(|(_, cue)| cue.opens).map(|(_, cue)| cue.text);
+        let missed = opening.filter(|cue| !(0..40).all(|lead| is_found(cue, lead, 0) && is_found(cue, lead, 50)));
+        assert_eq!(missed.collect::<Vec<_>>(), [""; 0]);
     }
 }

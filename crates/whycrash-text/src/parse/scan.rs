@@ -47,10 +47,9 @@ fn is_hex_byte(byte: u8) -> bool {
 
 impl Scan for str {
     fn after(&self, mark: &str) -> Option<&str> {
-        let start = match mark.as_bytes() {
-            [byte] => memchr::memchr(*byte, self.as_bytes()),
-            bytes => memchr::memmem::find(self.as_bytes(), bytes),
-        };
+        // Lines are short, so a search that needs no preparation is the fastest.
+        let (text, bytes) = (self.as_bytes(), mark.as_bytes());
+        let start = memchr::memchr_iter(*bytes.first()?, text).find(|&start| text[start..].starts_with(bytes));
         Some(&self[start? + mark.len()..])
     }
 
