@@ -2,6 +2,7 @@
 //!
 //! Every later release must read it. A field may be added, with a default; any other change needs a new version.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -21,6 +22,8 @@ const OWNER: &str = "WHYCRASH";
 const VERSION: u32 = 1;
 /// Several times what the most frames that are ever listed take.
 const LARGEST_RECORD: usize = 256 << 20;
+/// Memory beyond this many runs of kept words reads as unknown.
+const MOST_KNOWN_RUNS: usize = 2 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,6 +31,8 @@ pub(crate) struct Record {
     crash: Crash,
     /// The parts of the stacks that were packed.
     pub(super) stacks: Vec<AddressRange>,
+    /// By path, for the modules whose build id the core lacks, as qemu's do: that of the file which was used.
+    file_build_ids: BTreeMap<String, String>,
     zeroed_memory: Vec<ZeroedWords>,
     zeroed_registers: Vec<ZeroedRegisters>,
 }
@@ -49,18 +54,18 @@ struct ZeroedRegisters {
 impl Record {
     pub(super) fn new(
         process: &Process,
-        mut crash: Crash,
+        crash: Crash,
         stacks: Vec<AddressRange>,
         pages: &Pages<'_>,
         values: &Values<'_>,
     ) -> Self {
-        // qemu's cores lack the build ids, without which a reader could not tell the right files.
-        for module in crash.modules.iter_mut().filter(|module| module.build_id.is_none()) {
-            let loaded =
-                module.range.and_then(|range| process.module_at(range.start)).filter(|loaded| !loaded.is_unverifiable);
-            module.build_id =
-                loaded.and_then(|loaded| process.file(loaded).executable()?.build_id().map(str::to_owned));
-        }
+        let unidentified =
+            process.modules().iter().filter(|module| module.id.build_id.is_none() && !module.is_unverifiable);
+        let file_build_ids = unidentified
+            .filter_map(|module| {
+                Some((module.id.path.clone(), process.file(module).executable()?.build_id()?.to_owned()))
+            })
+            .collect();
         let zeroed_memory =
             pages.pieces.iter().map(|piece| ZeroedWords { start: piece.range.start, bits: piece.zeroed.clone() });
         let zeroed_registers = process.threads.iter().map(|thread| {
@@ -69,7 +74,13 @@ impl Record {
             let zeroed = thread.registers.general.iter().filter(|(name, value)| is_zeroed(name, **value));
             ZeroedRegisters { thread: thread.id, names: zeroed.map(|(name, _)| name.clone()).collect() }
         });
-        Self { crash, stacks, zeroed_memory: zeroed_memory.collect(), zeroed_registers: zeroed_registers.collect() }
+        Self {
+            crash,
+            stacks,
+            file_build_ids,
+            zeroed_memory: zeroed_memory.collect(),
+            zeroed_registers: zeroed_registers.collect(),
+        }
     }
 
     pub(super) fn note(&self) -> Note {
@@ -103,13 +114,21 @@ impl Record {
         for thread in &mut threads {
             thread.registers.general.retain(|name, _| zeroed.get(&thread.id).is_none_or(|names| !names.contains(name)));
         }
-        let known = self.zeroed_memory.iter().flat_map(|zeroed| zeroed.known_segments(core)).collect();
+        let known =
+            self.zeroed_memory.iter().flat_map(|zeroed| zeroed.known_segments(core)).take(MOST_KNOWN_RUNS).collect();
         let memory = DumpedMemory::new(core.source(), known);
         let mut facts =
             Crash { threads: Vec::new(), modules: Vec::new(), memory: Default::default(), ..self.crash.clone() };
         facts.mappings.sort_by_key(|mapping| mapping.range.start);
+        facts.mappings.retain(|mapping| mapping.range.size() > 0);
+        facts.mappings.dedup_by(|next, kept| next.range.start < kept.range.end);
         let mut process = Process::new(facts, core.words, memory, threads, files);
-        let modules: Vec<_> = self.crash.modules.iter().filter_map(|module| loaded_module(&process, module)).collect();
+        let modules: Vec<_> = self
+            .crash
+            .modules
+            .iter()
+            .filter_map(|module| loaded_module(&process, module, &self.file_build_ids))
+            .collect();
         process.add_modules(modules);
         process
     }
@@ -138,7 +157,8 @@ impl ZeroedWords {
         let (whole, size) = (core.loads[found].dumped, core.words.pointer_size as u64);
         let mut segments: Vec<Segment> = Vec::new();
         let known = (0..self.bits.len() * 8).filter(|index| self.bits[index / 8] >> (index % 8) & 1 == 0);
-        for distance in known.map(|index| index as u64 * size).take_while(|distance| *distance < whole.range.size()) {
+        let held = whole.range.size().min(core.source().size().saturating_sub(whole.file_offset));
+        for distance in known.map(|index| index as u64 * size).take_while(|distance| *distance < held) {
             let word = AddressRange::sized(self.start + distance, size.min(whole.range.size() - distance));
             match segments.last_mut() {
                 Some(last) if last.range.end == word.start => last.range.end = word.end,
@@ -149,10 +169,14 @@ impl ZeroedWords {
     }
 }
 
-fn loaded_module(process: &Process, module: &Module) -> Option<LoadedModule> {
+fn loaded_module(
+    process: &Process,
+    module: &Module,
+    file_build_ids: &BTreeMap<String, String>,
+) -> Option<LoadedModule> {
     let range = module.range.filter(|_| !module.unloaded)?;
     let id = ModuleId {
-        build_id: module.build_id.clone(),
+        build_id: module.build_id.as_ref().or(file_build_ids.get(&module.path)).cloned(),
         dump_folder: process.dumped().source().path.as_deref().and_then(Path::parent).map(Path::to_owned),
         ..ModuleId::elf(&module.path, process.arch(), &process.dumped().bytes(range.start, 4096))
     };

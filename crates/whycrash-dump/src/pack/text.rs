@@ -22,13 +22,12 @@ pub struct Text {
 }
 
 /// The fields that hold whycrash's own words, numbers in hex, or part of a path that is listed.
-const NOT_FROM_THE_PROCESS: [&str; 17] = [
+const NOT_FROM_THE_PROCESS: [&str; 16] = [
     "arch",
     "os",
     "cpu",
     "fault",
     "memory",
-    "source",
     "remedy",
     "kind",
     "trust",
@@ -55,6 +54,8 @@ impl Text {
             _ if NOT_FROM_THE_PROCESS.contains(&field) => {}
             Value::Object(fields) => fields.into_iter().for_each(|(field, value)| self.add(&field, value)),
             Value::Array(items) => items.into_iter().for_each(|item| self.add(field, item)),
+            // The source of a fact is in whycrash's words too, but may name a file.
+            Value::String(source) if field == "source" && !source.contains('/') => {}
             Value::String(string) => {
                 let list = match field {
                     "name" | "host" => &mut self.names,

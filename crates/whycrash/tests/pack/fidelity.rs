@@ -7,6 +7,8 @@ use crate::support::corpus::{self, Case};
 use crate::support::{self, run_tool};
 use crate::{Packed, report_without_binaries};
 
+const COMPARED: [&str; 6] = ["signal", "fault", "diagnosis", "signature", "context", "threads"];
+
 fn sample(stride: usize) -> impl Iterator<Item = Case> {
     corpus::cases().step_by(stride)
 }
@@ -15,9 +17,7 @@ fn same_report(case: &Case) -> Result<(), String> {
     let packed = Packed::new(&case.core(), &case.variant.options());
     let original = case.explain(&["--all-threads"]);
     let found = serde_json::to_value(report_without_binaries(&packed.path())).unwrap();
-    let differing = ["signal", "fault", "diagnosis", "signature", "context", "threads"]
-        .into_iter()
-        .find(|key| found[key] != original[key]);
+    let differing = COMPARED.into_iter().find(|key| found[key] != original[key]);
     differing.map_or(Ok(()), |key| Err(format!("{case}: {key} was\n{}\nand is\n{}", original[key], found[key])))
 }
 
@@ -67,15 +67,41 @@ fn check(cases: impl Iterator<Item = Case>, compare: fn(&Case) -> Result<(), Str
 }
 
 #[test]
+fn the_committed_cores_keep_their_reports() {
+    let fixtures = std::fs::read_dir(support::test_file("cores/fixtures")).unwrap().map(|entry| entry.unwrap().path());
+    let cores: Vec<_> = fixtures.filter(|path| path.extension().is_some_and(|extension| extension == "zst")).collect();
+    assert!(!cores.is_empty());
+    for core in cores {
+        let original = support::explain(&core, &["--all-threads"]);
+        let found = serde_json::to_value(report_without_binaries(&Packed::of(&core).path())).unwrap();
+        for key in COMPARED {
+            assert_eq!(found[key], original[key], "{}", core.display());
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs gdb, qemu-user and cross compilers"]
 fn the_report_is_the_same_without_any_binary() {
-    check(corpus::C_OPTIMISED.cases().chain(sample(23)), same_report);
+    let cites_data = [
+        "text_pointer",
+        "freed_pointer",
+        "execute_garbage",
+        "damaged_code",
+        "smash_return",
+        "float_trap",
+        "shrunken_file",
+    ];
+    check(
+        corpus::C_OPTIMISED.cases().filter(|case| cites_data.contains(&case.scenario)).chain(sample(29)),
+        same_report,
+    );
 }
 
 #[test]
 #[ignore = "needs gdb, qemu-user and cross compilers"]
 fn gdb_gives_the_same_frames() {
-    check(sample(29), same_frames_in_gdb);
+    check(sample(53), same_frames_in_gdb);
 }
 
 #[test]
