@@ -1,5 +1,6 @@
 """`whycrash run`: its cost beside a native run, and `--cpu nehalem` beside qemu-user. Needs zstd, qemu-user and pip."""
 
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +33,8 @@ def make(folder: Path) -> None:
 
 
 def compare() -> Iterator[Comparison]:
+    # It would make OpenBLAS use kernels that Nehalem cannot run.
+    os.environ.pop("OPENBLAS_CORETYPE", None)
     folder = workload("run", make)
     python = folder / "python/bin/python"
 

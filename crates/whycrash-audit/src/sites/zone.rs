@@ -52,6 +52,8 @@ pub struct Zone<'a> {
     image: &'a Image<'a>,
     stretches: &'a [Stretch],
     classify: Classify<'a>,
+    /// What to add to an address.
+    to_file_offset: u64,
     ways: Vec<Ways>,
     /// A bit for each byte that belongs to an instruction.
     covered: Vec<u64>,
@@ -97,12 +99,14 @@ impl Job for Pass<'_, '_> {
 
 impl<'a> Zone<'a> {
     pub fn new(image: &'a Image<'a>, stretches: &'a [Stretch], classify: Classify<'a>) -> Self {
-        let size = stretches[stretches.len() - 1].addresses.end - stretches[0].addresses.start;
+        let start = stretches[0].addresses.start;
+        let size = stretches[stretches.len() - 1].addresses.end - start;
         let declared = stretches.iter().filter(|stretch| stretch.declared);
         Self {
             image,
             stretches,
             classify,
+            to_file_offset: image.file_offset(start).unwrap_or(0).wrapping_sub(start),
             ways: vec![Ways::default(); stretches.len()],
             covered: vec![0; size.div_ceil(64) as usize],
             pending: Vec::new(),
@@ -185,7 +189,6 @@ impl<'a> Zone<'a> {
     #[inline]
     fn follow_run(&mut self, mut address: u64, index: usize, decoder: &mut impl Decoder, walk: &mut Walk) -> u64 {
         let Stretch { addresses, whole, .. } = &self.stretches[index];
-        let to_file_offset = self.image.file_offset(address).unwrap_or(0).wrapping_sub(address);
         let (mut settled, mut is_after_call) = (self.sites.len(), false);
         while address < addresses.end && self.is_open(address) {
             let step = decoder.step(address);
@@ -200,9 +203,10 @@ impl<'a> Zone<'a> {
                 return address;
             }
             if let Some((kind, file_offset)) =
-                (self.classify)(&step).zip(address.wrapping_add(to_file_offset).try_into().ok())
+                (self.classify)(&step).zip(address.wrapping_add(self.to_file_offset).try_into().ok())
             {
-                self.sites.push(Site { file_offset, first_byte: self.image.data[file_offset as usize], kind });
+                let first_byte = self.image.data.get(file_offset as usize);
+                self.sites.extend(first_byte.map(|&first_byte| Site { file_offset, first_byte, kind }));
             }
             walk.is_flawed |= is_odd;
             walk.instructions += 1;

@@ -60,21 +60,6 @@ impl Scene<'_> {
     pub fn crash(&self, dump: &Dump, threads: Threads) -> Crash {
         let mut crash = dump.crash(threads);
         crash.process.id = Some(self.own_id() as u32);
-        let fault = &mut crash.fault;
-        let of_fault = [
-            fault.signal.as_mut().map(|fact| &mut fact.source),
-            fault.code.as_mut().map(|fact| &mut fact.source),
-            fault.pc.as_mut().map(|fact| &mut fact.source),
-            fault.address.as_mut().map(|fact| &mut fact.source),
-            fault.access.as_mut().map(|fact| &mut fact.source),
-            fault.registers.as_mut().map(|fact| &mut fact.source),
-        ];
-        let of_observations = crash.observations.iter_mut().map(|fact| &mut fact.source);
-        for source in of_fault.into_iter().flatten().chain(of_observations).chain(crash.memory.sources_mut()) {
-            if let Some(place) = source.strip_prefix("core") {
-                *source = format!("process{place}");
-            }
-        }
         crash
     }
 

@@ -6,10 +6,13 @@ use std::sync::Arc;
 
 use whycrash_binary::Modules;
 use whycrash_isa::Feature;
-use whycrash_model::Gap;
+use whycrash_model::{Gap, file_name};
 
 use crate::traps::{Pretence, Scanner};
 use crate::{Error, Limit, Observer, Settings};
+
+/// Environment variables that choose a library's code for it.
+const DISPATCH_OVERRIDES: [&str; 4] = ["OPENBLAS_CORETYPE", "BLIS_ARCH_TYPE", "ATEN_CPU_CAPABILITY", "OPENSSL_ia32cap"];
 
 pub struct Context<'a> {
     pub settings: &'a Settings,
@@ -29,7 +32,10 @@ impl<'a> Context<'a> {
         let scanner = Scanner::new(settings.cpu.clone());
         let (functions_hit, limits) = Default::default();
         let mut context = Self { settings, observer, modules, pretence, scanner, functions_hit, limits };
-        context.note_features_out_of_reach();
+        if context.pretence.is_some() {
+            context.note_features_out_of_reach();
+            context.note_forced_dispatch();
+        }
         Ok(context)
     }
 
@@ -56,13 +62,25 @@ impl<'a> Context<'a> {
         self.note(false, problem.into(), None);
     }
 
+    /// Only the first is named, since .NET maps dozens.
     pub fn note_unchecked_file(&mut self, path: &Path) {
-        let problem = format!(
-            "The code in {} is not checked against the imitated CPU: it is no x86-64 ELF file, or could not be read \
-             or patched.",
-            path.display()
-        );
-        self.note(false, problem, None);
+        const OPENING: &str = "Files that are not x86-64 ELF files, or could not be read or patched, are not checked \
+                               against the imitated CPU";
+        if !self.limits.iter().any(|limit| limit.problem.starts_with(OPENING)) {
+            self.note(false, format!("{OPENING}. The first was {}.", file_name(&path.to_string_lossy())), None);
+        }
+    }
+
+    /// A machine may set such a variable to suit its own CPU.
+    fn note_forced_dispatch(&mut self) {
+        for name in DISPATCH_OVERRIDES.into_iter().filter(|name| std::env::var_os(name).is_some()) {
+            let problem = format!("{name} is set, which makes a library ignore what the CPU says that it has.");
+            self.note(
+                false,
+                problem,
+                Some(&format!("Unless the other machine sets it too, run `env -u {name} whycrash run ...`.")),
+            );
+        }
     }
 
     pub fn note_unsteered_process(&mut self, name: &str) {

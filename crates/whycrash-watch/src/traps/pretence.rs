@@ -11,6 +11,7 @@ use crate::Error;
 use crate::kernel::registers::{GeneralRegisters, x86};
 use crate::kernel::{IS_X86_64, Pid, host};
 
+const XSAVE_LEAF: u32 = 0xd;
 const CPUID_LENGTH: u64 = 2;
 const XGETBV_LENGTH: u64 = 3;
 
@@ -39,7 +40,9 @@ impl Pretence {
         let (leaf, subleaf) = (registers.get(x86::RAX) as u32, registers.get(x86::RCX) as u32);
         let ask_host = |leaf| host::cpuid_for(thread, leaf, subleaf);
         let answer = self.identity.as_ref().map_or_else(|| ask_host(leaf), |identity| identity.answer(leaf, ask_host));
-        let answer = self.cpu.mask_cpuid(answer);
+        // Signal frames keep the real processor's layout, and .NET asks this leaf where their parts are.
+        let locates_state = leaf == XSAVE_LEAF && subleaf >= 2;
+        let answer = if locates_state { answer } else { self.cpu.mask_cpuid(answer) };
         let results = [(x86::RAX, answer.eax), (x86::RBX, answer.ebx), (x86::RCX, answer.ecx), (x86::RDX, answer.edx)];
         for (register, value) in results {
             registers.set(register, value.into());

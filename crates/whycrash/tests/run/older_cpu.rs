@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::watching::{Watched, build, watch};
+use crate::watching::{Watched, build, watch, whycrash_run};
 
 fn as_core2(arguments: &[&str]) -> Watched {
     watch(&["--cpu", "core2"], &[&[&*build("older_cpu", &[])], arguments].concat())
@@ -28,6 +28,18 @@ fn cpuid_and_cpuinfo_answer_as_that_cpu() {
 #[test]
 fn xgetbv_shows_no_newer_state() {
     assert_eq!(watch(&["--cpu", "haswell"], &[&build("older_cpu", &[]), "state"]).stdout, "0\n");
+}
+
+#[test]
+fn the_layout_of_signal_frames_can_still_be_asked_for() {
+    assert_eq!(as_core2(&["layout"]).stdout, watch(&[], &[&build("older_cpu", &[]), "layout"]).stdout);
+}
+
+#[test]
+fn a_variable_that_overrides_dispatch_is_named_without_its_value() {
+    let mut command = whycrash_run(&["--cpu", "core2", "--format", "json"], &["true"]);
+    let report = String::from_utf8(command.env("OPENBLAS_CORETYPE", "SkylakeX").output().unwrap().stderr).unwrap();
+    assert!(report.contains("OPENBLAS_CORETYPE is set") && !report.contains("SkylakeX"), "{report}");
 }
 
 #[test]

@@ -90,7 +90,11 @@ fn heavy_numpy_gives_the_same_output() {
     prepare(folder.path(), &format!("'{}' -m pip install -q --target . numpy==1.26.4", python.display()));
     let program = "import numpy as n; a = n.arange(90000.).reshape(300, 300) % 17; \
                    print((a @ a).sum(), n.sort(a, None)[::9000], round(n.exp(a / 9).sum(), 3))";
-    assert_unchanged(&format!("PYTHONPATH='{}' '{}' -c '{program}'", folder.path().display(), python.display()));
+    assert_unchanged(&format!(
+        "unset OPENBLAS_CORETYPE; PYTHONPATH='{}' '{}' -c '{program}'",
+        folder.path().display(),
+        python.display()
+    ));
 }
 
 fn runtime(name: &str) -> PathBuf {
@@ -104,20 +108,22 @@ fn heavy_dotnet_is_explained_and_createdump_still_works() {
     let (project, dotnet) = (source("../../runtimes/programs/dotnet"), dotnet.display());
     let build = format!("cp '{}'/* .; '{dotnet}' build -c Release --disable-build-servers -o out", project.display());
     prepare(folder.path(), &build);
-    let run = |settings: &str, scenario: &str| {
+    let run = |options: &[&str], settings: &str, scenario: &str| {
         let assembly = folder.path().join("out/Crasher.dll");
-        watch(&[], &["sh", "-c", &format!("{settings} exec '{dotnet}' '{}' {scenario}", assembly.display())])
+        watch(options, &["sh", "-c", &format!("{settings} exec '{dotnet}' '{}' {scenario}", assembly.display())])
     };
 
-    let trapped = run("", "fp-trap");
+    let trapped = run(&[], "", "fp-trap");
     let diagnosis = &trapped.crash()["diagnosis"];
     assert!(diagnosis["cause"] == "fp-trap" && diagnosis.to_string().contains("feenableexcept"), "{diagnosis:#}");
 
-    for (scenario, signal) in [("native", "SIGSEGV"), ("exception", "SIGABRT")] {
+    let cases =
+        [(&[][..], "native", "SIGSEGV"), (&[], "exception", "SIGABRT"), (&["--cpu", "nehalem"], "managed", "SIGSEGV")];
+    for (options, scenario, signal) in cases {
         let dump = folder.path().join(scenario);
         let settings =
             format!("DOTNET_DbgEnableMiniDump=1 DOTNET_DbgMiniDumpType=1 DOTNET_DbgMiniDumpName='{}'", dump.display());
-        let watched = run(&settings, scenario);
+        let watched = run(options, &settings, scenario);
         assert!(dump.metadata().is_ok_and(|dump| dump.len() > 0), "{watched:?}");
         assert_eq!(watched.crash()["signal"], signal);
         assert!(watched.crash()["fault"]["pc"].is_string(), "{watched:?}");

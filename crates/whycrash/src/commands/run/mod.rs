@@ -21,6 +21,7 @@ use crate::commands::explain::SourceArguments;
 use crate::output::Format;
 
 #[derive(clap::Args)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only its help is of use there"))]
 #[command(group = ArgGroup::new("series").multiple(true))]
 pub struct Arguments {
     /// The program and its arguments

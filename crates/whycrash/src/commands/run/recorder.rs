@@ -116,6 +116,12 @@ impl Observer for Recorder<'_> {
         }
         self.explainer.investigate(&mut crash, dump);
         let mut report = self.explainer.report(&crash);
+        // The process was read as if it were a core.
+        for evidence in &mut report.diagnosis.evidence {
+            if let Some(place) = evidence.source.strip_prefix("core:") {
+                evidence.source = format!("process:{place}");
+            }
+        }
         if let Some(Ending::Exited(status)) = ending {
             let claim = format!("A handler then ended the process with exit status {status}.");
             report.diagnosis.evidence.push(Evidence { claim, source: "process: its exit".into() });

@@ -80,6 +80,11 @@ int main(int argc, char **argv) {
         printf("baseline=%d handler=%d\n", cpuinfo_has(" ssse3"), handler_survives_cpuid());
     }
     if (IS("state")) printf("%u\n", enabled_state() & ~7u);
+    if (IS("layout")) {
+        unsigned size, offset, c, d;
+        __cpuid_count(0xd, 2, size, offset, c, d);
+        printf("%u %u\n", size, offset);
+    }
     if (IS("generated")) printf("%d\n", !!(generated_cpuid() & bit_POPCNT));
     if (IS("table")) {
         const unsigned char *volatile tables[] = {table_in_code(), table_between, table_jumped_over, table_behind_call};
