@@ -99,7 +99,10 @@ impl<'a> Pointer<'a> {
 
     /// All `size` bytes or none. The caller bounds `size`.
     pub fn bytes(self, size: usize) -> Option<Vec<u8>> {
-        Some(self.process.bytes(self.address, size)).filter(|bytes| bytes.len() == size)
+        self.layouts
+            .allow_read(size)
+            .then(|| self.process.bytes(self.address, size))
+            .filter(|bytes| bytes.len() == size)
     }
 
     pub fn c_string(self, limit: usize) -> Option<String> {

@@ -11,6 +11,7 @@ use whycrash_binary::Bytes;
 use super::cursor::Cursor;
 use super::entry_points::{self, EntryPoint};
 use super::metadata::Metadata;
+use crate::runtimes::search::partition_point;
 
 /// Where the CLI header has the directories of the metadata and of the ReadyToRun header.
 const METADATA_DIRECTORY: usize = 8;
@@ -73,17 +74,19 @@ impl Assembly {
     pub fn function_at(&self, offset: u32, is_x86_64: bool) -> Option<Function<'_>> {
         let record_size = if is_x86_64 { 12 } else { 8 };
         let mut table = self.native_directory(FUNCTIONS_SECTION)?;
-        let records: Vec<&[u8]> = self.directory(table)?.chunks_exact(record_size).collect();
+        let records = self.directory(table)?;
+        let record_at = |index: usize| records.chunks_exact(record_size).nth(index);
         let cell = |record: &[u8], column: usize| Cursor::new(record, 4 * column).fixed(4);
-        let index = records.partition_point(|record| cell(record, 0) <= Some(offset)).checked_sub(1)?;
-        let record = records[index];
+        let has_started = |index: u64| Some(cell(record_at(index as usize)?, 0)? <= offset);
+        let index = partition_point((records.len() / record_size) as u64, has_started)?.checked_sub(1)? as usize;
+        let record = record_at(index)?;
         if is_x86_64 && offset >= cell(record, 1)? {
             return None;
         }
         // A method's exception handlers follow it, and have no entry points.
         let entry_points = self.entry_points();
         let entry = entry_points[..entry_points.partition_point(|entry| entry.0 as usize <= index)].last();
-        let method = entry.and_then(|&(first, row)| Some((row?, cell(records[first as usize], 0)?)));
+        let method = entry.and_then(|&(first, row)| Some((row?, cell(record_at(first as usize)?, 0)?)));
         let unwind_info = cell(record, 2).and_then(|offset| self.bytes_at(offset));
         let place = table.fixed(4)?.checked_add((index * record_size) as u32)?;
         Some(Function { start: cell(record, 0)?, record: (place, record), unwind_info, method })

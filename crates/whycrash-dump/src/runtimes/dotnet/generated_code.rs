@@ -31,7 +31,8 @@ pub(super) fn method_at(code: Pointer, is_x86_64: bool) -> Option<GeneratedMetho
     }
     // Only the unwind records of x86-64 can confirm that a word is a header's address.
     let lowest = code.address.saturating_sub(LONGEST_METHOD);
-    is_x86_64.then(|| code.search_back(lowest, |word| read(word.slot(1).address)))?
+    let may_search = is_x86_64 && code.layouts.allow_read(LONGEST_METHOD as usize);
+    may_search.then(|| code.search_back(lowest, |word| read(word.slot(1).address)))?
 }
 
 /// Records give offsets from the base of the code heap, and the first is the method's own.

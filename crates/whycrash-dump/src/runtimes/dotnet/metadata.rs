@@ -1,6 +1,7 @@
 //! The names of types and methods in an assembly's metadata (ECMA-335, II.22 and II.24).
 
 use super::cursor::Cursor;
+use crate::runtimes::search::partition_point;
 
 const SIGNATURE: &[u8] = b"BSJB";
 const LONGEST_NAME: usize = 1024;
@@ -137,12 +138,8 @@ impl<'a> Metadata<'a> {
 
     /// The last row whose value in a sorted column is at most `limit`.
     fn last_row_up_to(&self, table: usize, column: usize, limit: u32) -> Option<u32> {
-        let (mut low, mut high) = (0, self.row_counts[table]);
-        while low < high {
-            let middle = high - (high - low) / 2;
-            if self.cell(table, middle, column)? <= limit { low = middle } else { high = middle - 1 }
-        }
-        (low > 0).then_some(low)
+        let is_within = |index: u64| Some(self.cell(table, index as u32 + 1, column)? <= limit);
+        partition_point(self.row_counts[table].into(), is_within).filter(|row| *row > 0).map(|row| row as u32)
     }
 
     fn string(&self, table: usize, row: u32, column: usize) -> Option<&'a str> {

@@ -1,12 +1,11 @@
 //! The code cache: which blob of generated code holds an address, and which Java calls a compiled method is making.
 
-use std::cmp::Ordering;
-
 use whycrash_model::AddressRange;
 
 use super::methods::Method;
 use super::stream::Stream;
 use crate::runtimes::pointer::Pointer;
+use crate::runtimes::search::partition_point;
 
 /// The JVM makes at most four.
 const MOST_HEAPS: u64 = 16;
@@ -173,16 +172,8 @@ impl<'a> Tables<'a> {
     fn record(&self, offset: i64) -> Option<Pointer<'a>> {
         let size = self.records.layouts.size("PcDesc")?;
         let count = self.records_end.checked_sub(self.records.address)?.checked_div(size)?;
-        let (mut low, mut high) = (0, count);
-        while low < high {
-            let middle = low + (high - low) / 2;
-            let record = self.records.element(middle, size);
-            match record.signed_integer("PcDesc._pc_offset")?.cmp(&offset) {
-                Ordering::Less => low = middle + 1,
-                Ordering::Equal => return Some(record),
-                Ordering::Greater => high = middle,
-            }
-        }
-        None
+        let offset_at = |index: u64| self.records.element(index, size).signed_integer("PcDesc._pc_offset");
+        let index = partition_point(count, |index| Some(offset_at(index)? < offset))?;
+        (index < count && offset_at(index)? == offset).then(|| self.records.element(index, size))
     }
 }

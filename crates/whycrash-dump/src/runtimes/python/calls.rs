@@ -11,6 +11,8 @@ use crate::runtimes::pointer::Pointer;
 
 /// Python frames that are read in all, over all threads.
 const MOST_FRAMES: usize = 1 << 20;
+/// Those that are kept of one call of the interpreter: the innermost.
+const MOST_FRAMES_OF_A_CALL: usize = 1 << 16;
 const MOST_THREADS: usize = 1 << 16;
 /// From this value up, a frame's owner is the interpreter's C code.
 const OWNED_BY_C_STACK: u64 = 3;
@@ -21,6 +23,13 @@ pub(super) struct Call {
     pub record: u64,
     /// Innermost first.
     pub frames: Vec<Position>,
+}
+
+impl Call {
+    /// Whether it may have more frames than were kept.
+    pub fn is_cut(&self) -> bool {
+        self.frames.len() == MOST_FRAMES_OF_A_CALL
+    }
 }
 
 /// The calls of all threads, in the order of their records.
@@ -54,7 +63,7 @@ fn of_thread(thread: Pointer, build: Build, is_new: impl FnMut(&Pointer) -> bool
         let record = if flag("Frame.owner") >= Some(OWNED_BY_C_STACK) {
             Some(frame)
         } else {
-            frames.extend(Position::of(frame, build));
+            frames.extend(Position::of(frame, build).filter(|_| frames.len() < MOST_FRAMES_OF_A_CALL));
             let ends_call = build.minor == 10 || flag("Frame.is_entry").is_some_and(|is_entry| is_entry != 0);
             c_frame.filter(|_| ends_call).inspect(|record| c_frame = record.pointer("CFrame.previous"))
         };

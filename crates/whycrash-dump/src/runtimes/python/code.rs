@@ -5,7 +5,8 @@ use whycrash_model::{Frame, FrameKind, Trust};
 use super::{Build, lines};
 use crate::runtimes::pointer::Pointer;
 
-const LONGEST_NAME: u64 = 4096;
+/// In bytes. Each frame of a recursion has its own copy until the stack is folded.
+const LONGEST_NAME: u64 = 1024;
 const LONGEST_LINE_TABLE: u64 = 1 << 22;
 /// An instruction and its argument.
 const CODE_UNIT: u64 = 2;
@@ -63,7 +64,8 @@ fn string(string: Pointer, build: Build) -> Option<String> {
     let interning_bits = if build.free_threaded && build.minor >= 14 { 8 } else { 2 };
     let state = string.field("String.state")?.unsigned(4)? >> interning_bits;
     let (width, is_compact, is_ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
-    let length = string.field("String.length")?.word().filter(|length| *length <= LONGEST_NAME)?;
+    let length =
+        string.field("String.length")?.word().filter(|length| length.saturating_mul(width.max(1)) <= LONGEST_NAME)?;
     let ascii_data = string.field("String.ascii_data")?;
     // Other strings cache their UTF-8 form, and before 3.12 the length of their wide form too.
     let after_caches = ascii_data.slot(if build.minor < 12 { 3 } else { 2 });

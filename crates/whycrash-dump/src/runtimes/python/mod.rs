@@ -77,6 +77,9 @@ impl ManagedRuntime for Python {
     }
 
     fn describe(&self, _process: &Process, crash: &mut Crash) {
+        if self.calls.iter().any(Call::is_cut) {
+            crash.note_gap("A recursion in Python is so deep that its outer frames are left out.", None);
+        }
         // Beside another runtime, Python is the one to name only if its code ran last. Its frames have no pc.
         let innermost = crash.frames().iter().find(|frame| frame.is_managed());
         if crash.runtime.kind.is_some() && innermost.is_none_or(|frame| frame.pc.is_some()) {

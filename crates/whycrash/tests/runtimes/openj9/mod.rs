@@ -106,7 +106,7 @@ fn java_frames_come_from_the_javacore_of_the_same_event() {
     std::fs::write(&javacore, JAVACORE).unwrap();
     assert_eq!(javacore_beside(&core).as_ref(), Some(&javacore));
 
-    let report = support::explain(&core, &[javacore.to_str().unwrap()]);
+    let report = support::explain(&core, &[]);
     assert!(support::functions(&report["threads"][0]).ends_with(&["shop.Till.ring", "shop.Shop.main"]), "{report}");
     assert!(report["diagnosis"]["evidence"].to_string().contains("inside a byte[2]"), "{report}");
 }
