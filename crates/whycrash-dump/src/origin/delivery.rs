@@ -26,6 +26,7 @@ mod exception {
 }
 
 /// Bits of a page fault's error code.
+const PRESENT: u64 = 1;
 const WRITE: u64 = 1 << 1;
 const FETCH: u64 = 1 << 4;
 
@@ -59,10 +60,7 @@ impl<'a> Delivery<'a> {
         fault.pc = pc.map(|pc| Fact::stated(pc, SOURCE));
         fault.registers = Some(Fact::stated(registers.clone(), SOURCE));
         if let (Some(trap), Some(address)) = (self.page_fault(), &fault.address) {
-            let access = [(FETCH, Access::Execute), (WRITE, Access::Write)]
-                .into_iter()
-                .find(|(bit, _)| trap.error_code & bit != 0);
-            fault.access = Some(address.with(access.map_or(Access::Read, |(_, access)| access)));
+            fault.access = Some(address.with(access_of(trap)));
         }
         Some(fault)
     }
@@ -142,8 +140,6 @@ impl<'a> Delivery<'a> {
     fn by_exception(&self) -> Option<Fault> {
         let trap = self.frame.trap.filter(|_| replay::resumes_after_fault(&self.frame.registers))?;
         let instruction = self.frame.registers.get("rip").and_then(|pc| self.process.instruction_at(pc));
-        let is_bus_error = self.is_still_blocked(Signal::Bus) && !self.is_still_blocked(Signal::Segv)
-            || last_signal(self.process) == Some(Signal::Bus);
         let (signal, code) = match trap.number {
             // Zero is also the number in a thread that never faulted.
             exception::DIVIDE
@@ -154,7 +150,7 @@ impl<'a> Delivery<'a> {
             exception::INVALID_OPCODE => (Signal::Ill, Some(FaultCode::InvalidOpcode)),
             exception::STACK_SEGMENT => (Signal::Bus, Some(FaultCode::GeneralProtection)),
             exception::GENERAL_PROTECTION => (Signal::Segv, Some(FaultCode::GeneralProtection)),
-            exception::PAGE_FAULT if is_bus_error => (Signal::Bus, Some(FaultCode::NoBacking)),
+            exception::PAGE_FAULT if self.is_bus_error(trap) => (Signal::Bus, Some(FaultCode::NoBacking)),
             exception::PAGE_FAULT => (Signal::Segv, replay::code_for(self.process, trap.address)),
             exception::X87 | exception::SIMD => (Signal::Fpe, Some(FaultCode::Float(None))),
             exception::ALIGNMENT => (Signal::Bus, Some(FaultCode::Misaligned)),
@@ -171,6 +167,17 @@ impl<'a> Delivery<'a> {
         Some(fault)
     }
 
+    /// Whether a page fault ended in SIGBUS. It does where a file's mapping permits the access and has no page for it.
+    fn is_bus_error(&self, trap: X86Trap) -> bool {
+        let is_shown = |signal| self.is_still_blocked(signal) || last_signal(self.process) == Some(signal);
+        if is_shown(Signal::Bus) != is_shown(Signal::Segv) {
+            return is_shown(Signal::Bus);
+        }
+        let in_file = self.process.mapping_at(trap.address).is_some_and(|mapping| mapping.path.is_some());
+        let is_absent = trap.error_code & PRESENT == 0 && self.process.module_at(trap.address).is_none();
+        in_file && is_absent && !replay::is_refused(self.process, trap.address, access_of(trap))
+    }
+
     fn by_replay(&self) -> Option<Fault> {
         let mut fault = self.replayed.clone()?;
         let signal = fault.signal.as_ref()?.value;
@@ -178,5 +185,13 @@ impl<'a> Delivery<'a> {
             doubt(&mut fault);
         }
         Some(fault)
+    }
+}
+
+fn access_of(page_fault: X86Trap) -> Access {
+    match page_fault.error_code {
+        code if code & FETCH != 0 => Access::Execute,
+        code if code & WRITE != 0 => Access::Write,
+        _ => Access::Read,
     }
 }

@@ -58,7 +58,7 @@ pub(super) fn page_fault(process: &Process, registers: &Registers) -> Option<Fau
         address >> ADDRESS_BITS == 0 && address.is_multiple_of(operand.alignment.unwrap_or(1))
     };
     let fails = |(address, operand): &&(u64, &MemoryOperand)| {
-        code_for(process, *address) == Some(FaultCode::Unmapped) || is_refused(process, *address, operand.access)
+        process.mapping_at(*address).is_none() || is_refused(process, *address, operand.access)
     };
     let (address, _) = *accesses.iter().find(fails).filter(|_| accesses.iter().all(is_regular))?;
     Some(Fault::from_siginfo(Signal::Segv, code_for(process, address), Some(address), SOURCE))
@@ -73,7 +73,7 @@ pub(super) fn would_succeed(process: &Process, registers: &Registers) -> bool {
         && fault(process, registers).is_none()
 }
 
-fn is_refused(process: &Process, address: u64, access: Access) -> bool {
+pub(super) fn is_refused(process: &Process, address: u64, access: Access) -> bool {
     let Some(mapping) = process.mapping_at(address) else {
         let stack = process.mappings_from(address).first().filter(|next| next.kind == MappingKind::Stack);
         let would_grow = stack.is_some_and(|stack| stack.range.end - address < STACK_GROWTH);

@@ -108,14 +108,10 @@ impl<'a> Guess<'a> {
         self.searched_bytes += bytes.len() + candidates.len() * SIGNAL_FRAME_SIZE;
         let callers = || candidates.iter().filter_map(|&(slot, word)| self.returning_from(slot, word));
         let Some(trampoline) = callers().find_map(|caller| self.at_signal_frame(&caller)) else {
-            return callers().find(|caller| match chained {
-                Some(chained) => self.owns_frame_pointer(caller, chained),
-                None => {
-                    plausible::is_aligned(process, caller)
-                        && self.is_return_address(caller.pc())
-                        && self.leads_somewhere(caller)
-                }
-            });
+            return match chained {
+                Some(chained) => callers().find(|caller| self.owns_frame_pointer(caller, chained)),
+                None => self.likeliest(callers()),
+            };
         };
         // A wrong guess inside a handler could step over its signal frame, which matters more than its own frames.
         let is_safe = |caller: &Cursor| match self.by_tables(caller) {
@@ -127,6 +123,24 @@ impl<'a> Guess<'a> {
         };
         let mut inside = callers().take_while(|caller| caller.sp() < trampoline.sp());
         Some(inside.find(|caller| self.is_return_address(caller.pc()) && is_safe(caller)).unwrap_or(trampoline))
+    }
+
+    /// The first plausible caller. Those that plainly called another function give way to one that called this one.
+    fn likeliest(&self, candidates: impl Iterator<Item = Cursor>) -> Option<Cursor> {
+        let process = self.process;
+        let is_plausible = |caller: &Cursor| {
+            plausible::is_aligned(process, caller)
+                && self.is_return_address(caller.pc())
+                && self.leads_somewhere(caller)
+        };
+        let mut callers = candidates.filter(is_plausible).peekable();
+        let first = callers.peek()?.clone();
+        let Some((_, distance)) = process.symbol_at(self.frame.lookup_pc()) else { return Some(first) };
+        let own_start = self.frame.lookup_pc() - distance;
+        let with_callees = callers.map_while(|caller| Some((self.callee_before(caller.pc())?, caller)));
+        // A call through a stub has no symbol at its target, and may have led here.
+        let mut direct = with_callees.take_while(|(callee, _)| plausible::starts_function(process, *callee));
+        Some(direct.find(|(callee, _)| *callee == own_start).map_or(first, |(_, caller)| caller))
     }
 
     /// The caller to which the word at `slot` returns, if that is in code.

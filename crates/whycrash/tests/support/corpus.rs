@@ -74,47 +74,48 @@ pub const VARIANTS: &[Variant] = &[
 ];
 
 /// Each scenario, its cause, and where it crashes that way: `all`, `native` (x86-64), or qemu's architectures.
+/// gdb is slow to start, so its own variant has only those that are marked `gdb`.
 type Scenarios = &'static [(&'static str, &'static str, &'static str)];
 
 const C_SCENARIOS: Scenarios = &[
-    ("null_load", "null-dereference", "all"),
+    ("null_load", "null-dereference", "all gdb"),
     ("null_store", "null-dereference", "all"),
     ("null_in_libc", "null-dereference", "native x86_64 aarch64 ppc64le"),
-    ("null_call", "bad-jump", "all"),
-    ("wild_load", "invalid-address", "all"),
+    ("null_call", "bad-jump", "all gdb"),
+    ("wild_load", "invalid-address", "all gdb"),
     ("wild_call", "bad-jump", "all"),
     ("non_canonical", "invalid-address", "all"),
     ("text_pointer", "invalid-address", "native"),
     ("freed_pointer", "use-after-free", "native"),
-    ("write_constant", "protection-violation", "all"),
+    ("write_constant", "protection-violation", "all gdb"),
     ("run_off_buffer", "out-of-bounds", "native"),
     ("execute_heap", "bad-jump", "native aarch64"),
     ("execute_garbage", "bad-jump", "all"),
     ("damaged_code", "bad-jump", "native"),
     ("shrunken_file", "mapped-file-error", "native"),
     ("misaligned", "misaligned-access", "native x86_64 aarch64"),
-    ("recursion", "stack-overflow", "all"),
+    ("recursion", "stack-overflow", "all gdb"),
     ("ping", "stack-overflow", "native"),
     ("huge_frame", "stack-overflow", "native"),
     ("smash_cookie", "stack-smash", "native x86_64 aarch64"),
     ("smash_return", "stack-smash", "native x86_64"),
-    ("double_free", "heap-corruption", "all"),
+    ("double_free", "heap-corruption", "all gdb"),
     ("invalid_free", "heap-corruption", "native"),
     ("fortified_copy", "out-of-bounds", "all"),
     ("failed_assert", "assertion", "all"),
     ("plain_abort", "abort", "all"),
     ("trap", "deliberate-trap", "all"),
-    ("breakpoint", "deliberate-trap", "native"),
+    ("breakpoint", "deliberate-trap", "native gdb"),
     ("divide_by_zero", "integer-divide", "native x86_64 s390x"),
     ("divide_overflow", "integer-divide", "native"),
-    ("float_trap", "fp-trap", "native s390x"),
+    ("float_trap", "fp-trap", "native s390x gdb"),
     ("long_double_trap", "fp-trap", "native"),
     ("new_instruction", "unsupported-instruction", "x86_64 aarch64 ppc64le"),
     ("sent_quit", "killed", "native"),
     ("sent_segv", "killed", "native"),
     ("forbidden_syscall", "killed", "native"),
     ("handler_aborts", "null-dereference", "all"),
-    ("plain_handler_aborts", "null-dereference", "all"),
+    ("plain_handler_aborts", "null-dereference", "all gdb"),
     ("handler_raises", "null-dereference", "all"),
     ("handler_raises_blocked", "null-dereference", "all"),
     ("handler_raises_off_stack", "null-dereference", "native"),
@@ -124,14 +125,14 @@ const C_SCENARIOS: Scenarios = &[
     ("handled_divide", "integer-divide", "native s390x"),
     ("handled_float_trap", "fp-trap", "native"),
     ("handled_overflow", "stack-overflow", "all"),
-    ("unhandleable_overflow", "stack-overflow", "native"),
+    ("unhandleable_overflow", "stack-overflow", "native gdb"),
     ("handler_kills_blocked", "null-dereference", "native"),
     ("handled_trap", "deliberate-trap", "native"),
-    ("handled_shrunken_file", "mapped-file-error", "native"),
+    ("handled_shrunken_file", "mapped-file-error", "native gdb"),
     ("handled_assert", "assertion", "all"),
     ("benign_handler_crashes", "invalid-address", "all"),
     ("benign_handler_aborts", "abort", "all"),
-    ("stale_signal_frame", "abort", "all"),
+    ("stale_signal_frame", "abort", "all gdb"),
 ];
 
 const CPP_SCENARIOS: Scenarios = &[
@@ -195,8 +196,9 @@ impl Variant {
             "exceptions.cpp" => CPP_SCENARIOS,
             _ => RUST_SCENARIOS,
         };
-        let place = self.guest().unwrap_or("native");
-        let applies = move |places: &str| places.split(' ').any(|listed| listed == "all" || listed == place);
+        let place = self.guest().unwrap_or(if self.dumper == Some(Dumper::Gdb) { "gdb" } else { "native" });
+        let applies =
+            move |places: &str| places.split(' ').any(|listed| listed == place || listed == "all" && place != "gdb");
         let applying = scenarios.iter().filter(move |(_, _, places)| applies(places));
         applying.map(move |&(scenario, cause, _)| Case { variant: self, scenario, cause })
     }

@@ -194,7 +194,8 @@ impl Printable for Inspection {
     fn document(&self) -> Document {
         let title = format!("{} is {}", self.address, self.summary);
         let call = |frame: &Frame| {
-            let place = frame.file.as_ref().map(|file| format!("{file}:{}", frame.line.unwrap_or(0)));
+            let line = frame.line.map(|line| format!(":{line}")).unwrap_or_default();
+            let place = frame.file.as_ref().map(|file| format!("{file}{line}"));
             let inlined = if frame.inlined { "inlined" } else { "" };
             vec![frame.function.clone().unwrap_or_default(), place.unwrap_or_default(), inlined.into()]
         };
