@@ -11,7 +11,7 @@ use crate::findings;
 use crate::guards::Facts;
 use crate::program::Program;
 use crate::report::{FileAudit, FindingKind, Needs, Verdict};
-use crate::verdict::{self, Context, Judgement};
+use crate::verdict::{Context, Judgement};
 
 /// What is asked about an image.
 pub struct Request<'a> {
@@ -37,7 +37,7 @@ fn used_features(program: &Program<'_>) -> FeatureSet {
 
 fn audit_for(program: &Program<'_>, lacking: FeatureSet, request: &Request<'_>) -> FileAudit {
     let (arch, missing) = (program.image.arch, used_features(program) & lacking);
-    verdict::analyse(program, lacking, |context| {
+    let context = &Context::new(program, lacking);
         let judgement = Judgement::new(context);
         let (findings, more_findings) = findings::describe(context, &judgement, request.most_findings, request.module);
         let faults = judgement.exposures.iter().filter(|exposure| exposure.fault.is_some());
@@ -56,11 +56,10 @@ fn audit_for(program: &Program<'_>, lacking: FeatureSet, request: &Request<'_>) 
             raised_baseline: judgement.raised_baseline,
             findings,
             more_findings,
-            exported_kernels: judgement.exported_kernels.len(),
+            exported_kernels: judgement.exported_kernels,
             needs: None,
             ignored: None,
-        }
-    })
+}
 }
 
 fn decide(context: &Context<'_>, judgement: &Judgement, missing: FeatureSet) -> Verdict {
@@ -159,10 +158,10 @@ pub fn guard_at(file: &[u8], offset: u64, missing: &[Feature]) -> Option<Guardin
     let image = Image::parse_all(file).into_iter().flatten().find(holds_fault)?;
     let (program, address, arch) = (Program::new(&image), image.base.wrapping_add(offset), image.arch);
     let id = program.holding(address)?;
-    verdict::analyse(&program, FeatureSet::of(arch, missing).with_dependents(arch), |context| {
+    let context = &Context::new(&program, FeatureSet::of(arch, missing).with_dependents(arch));
         let judgement = Judgement::new(context);
         let exposure = judgement.exposures.iter().find(|exposure| exposure.function == id && exposure.fault.is_some());
-        let own_facts = context.guards.gates(id).at(address);
+        let own_facts = context.guards.checked(id, address);
         let facts = own_facts.zip(exposure).map(|(own, exposure)| own | exposure.facts);
         let check = match facts.map(|facts: Facts| context.guards.subject().features(facts)) {
             Some(checked) if checked.is_empty() => Check::None,
@@ -173,5 +172,4 @@ pub fn guard_at(file: &[u8], offset: u64, missing: &[Feature]) -> Option<Guardin
         };
         let places: usize = judgement.exposures.iter().map(|exposure| exposure.places).sum();
         Some(Guarding { check, other_unguarded: places - usize::from(facts.is_some()) })
-    })
 }

@@ -8,7 +8,7 @@ use whycrash_isa::{Feature, FeatureSet};
 
 use crate::float_mode::{self, Change};
 use crate::guards::Facts;
-use crate::machine::Traits;
+
 use crate::program::FunctionId;
 use crate::report::{Finding, FindingKind, Root};
 use crate::verdict::{Context, Exposure, Judgement};
@@ -98,9 +98,7 @@ fn drafts(context: &Context<'_>, judgement: &Judgement) -> Vec<Draft> {
         }));
     }
     drafts.extend(
-        judgement
-            .refusal
-            .map(|id| Draft::new(FindingKind::Refusal, program.function(id).start, Some(Root::Constructor), &[id])),
+        judgement.refusal.map(|(id, root)| Draft::new(FindingKind::Refusal, program.function(id).start, Some(root), &[id])),
     );
     drafts.extend(check_without_xgetbv(context));
     drafts.sort_by_key(|draft| draft.kind);
@@ -123,12 +121,10 @@ fn exposure_drafts(context: &Context<'_>, exposure: &Exposure) -> impl Iterator<
 /// A test of CPUID's AVX bits in a file that holds AVX code and never runs XGETBV.
 fn check_without_xgetbv(context: &Context<'_>) -> Option<Draft> {
     let program = context.program;
-    let holds = |traits| program.functions.iter().any(|function| function.traits.contains(traits));
-    if !holds(Traits::CPUID) || !holds(Traits::NEW_VECTOR) || holds(Traits::XGETBV) {
-        return None;
-    }
-    let mut aware = program.ids().filter(|&id| context.guards.is_aware(id));
-    aware.find_map(|id| Some(Draft::new(FindingKind::NoXgetbv, context.guards.gates(id).tests_avx?, None, &[id])))
+    if !program.may_skip_xgetbv() {
+ return None;
+}
+ program.ids().find_map(|id| Some(Draft::new(FindingKind::NoXgetbv, context.guards.gates(id)?.tests_avx?, None, &[id])))
 }
 
 struct Describer<'a> {
@@ -198,6 +194,7 @@ impl Describer<'_> {
             root: draft.root,
             call_path: self.call_path(&draft.path),
             likely_flag: (!flags.is_empty()).then(|| flags.join(" ")),
+ library: None,
         }
     }
 }
@@ -208,7 +205,8 @@ fn summary(draft: &Draft, features: &str, checked: &str) -> String {
         Some(Root::Constructor) => "a constructor",
         Some(Root::Start) => "the program's start",
         Some(Root::LoadHook) => "the module's load hook",
-        Some(Root::Export) | None => "an export",
+        Some(Root::Method) => "a Python method",
+ Some(Root::Export) | None => "an export",
     };
     match draft.kind {
         FindingKind::Unavoidable => format!("{root} cannot avoid code that needs {features}"),

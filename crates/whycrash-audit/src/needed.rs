@@ -115,16 +115,13 @@ pub fn pass_on_verdicts(files: &mut [Shipped]) {
     while let Some(index) = pending.pop() {
         let library = files[index].audit.clone();
         // A load hook does not run in a library that is merely needed.
-        let at_load = library
-            .findings
-            .iter()
-            .any(|finding| finding.kind <= FindingKind::NeededLibrary && finding.root == Some(Root::Constructor));
-        for &(dependent, is_sure) in &dependents[index] {
+        let at_load = library.verdict == Verdict::WillCrash && library.findings.iter().any(|finding| finding.kind <= FindingKind::NeededLibrary && finding.root == Some(Root::Constructor));
+        for &(dependent, is_sure) in dependents[index].iter().filter(|dependent| dependent.0 != index) {
             let verdict = if is_sure && at_load { library.verdict } else { Verdict::MayCrash };
             let audit = &mut files[dependent].audit;
-            if verdict > audit.verdict {
-                audit.verdict = verdict;
-                add_finding(audit, &library, at_load);
+            if audit.findings.iter().all(|finding| finding.library.as_ref() != Some(&library.path)) {
+                add_finding(audit, &library, verdict == Verdict::WillCrash);
+                audit.verdict = audit.verdict.max(verdict);
                 pending.push(dependent);
             }
         }
@@ -152,6 +149,7 @@ fn add_finding(audit: &mut FileAudit, library: &FileAudit, at_load: bool) {
         root: at_load.then_some(Root::Constructor),
         call_path: Vec::new(),
         likely_flag: None,
+ library: Some(library.path.clone()),
     };
     audit.findings.insert(0, finding);
 }

@@ -14,6 +14,8 @@ pub enum Role {
     Unreachable,
     /// Lets the process survive an illegal instruction, or replaces it.
     Diverts,
+    /// Raises an exception in Python or Node, once the caller has returned.
+    Raises,
     /// `getauxval`.
     AuxiliaryVector,
     /// Says something about the CPU, in its result or through a pointer.
@@ -70,7 +72,8 @@ pub fn role(name: &[u8]) -> Option<Role> {
         | "GetEnabledXStateFeatures"
         | "__x86_get_cpu_features"
         | "__x86_get_cpuid_register_feature_leaf" => Role::DescribesCpu,
-        "feenableexcept" => Role::UnmasksFloatTraps,
+        "PyErr_SetString" | "PyErr_Format" | "napi_throw_error" => Role::Raises,
+ "feenableexcept" => Role::UnmasksFloatTraps,
         "pthread_once" | "pthread_create" | "call_once" | "thrd_create" | "CreateThread" | "_beginthreadex" => {
             Role::CallsBack
         }

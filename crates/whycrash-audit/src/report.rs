@@ -72,6 +72,8 @@ pub enum Root {
     Start,
     /// What Python, Node or the JVM calls after loading the file.
     LoadHook,
+    /// A function in the method tables of a Python module.
+    Method,
     /// A function that other modules can call.
     Export,
 }
@@ -132,6 +134,9 @@ pub struct Finding {
     pub call_path: Vec<String>,
     /// The compiler flag that probably put the instruction there.
     pub likely_flag: Option<String>,
+    /// The path of the needed library that fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
 }
 
 /// The audit of one executable or library.
@@ -165,6 +170,13 @@ pub struct FileAudit {
     /// Why the verdict does not count towards the exit status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ignored: Option<String>,
+}
+
+impl FileAudit {
+ /// Whether it fails a gate.
+ pub fn fails(&self) -> bool {
+ self.verdict.fails() && self.ignored.is_none()
+}
 }
 
 /// What a file asks of a CPU.

@@ -9,14 +9,17 @@ use super::interpret::{Effects, Interpreter, Selection};
 use super::knowledge::{Knowledge, Store, Summary};
 use super::state::{Dependence, State};
 use super::value::{Flag, Value};
-use crate::machine::{Convention, Flow};
+use crate::machine::{Convention, Flow, Traits};
 use crate::platform::Role;
-use crate::program::{Blocks, Dominators, FunctionId};
+use crate::program::{Blocks, Callee, Dominators, FunctionId};
 
 /// A function with more blocks is not followed.
 const MOST_BLOCKS: usize = 20_000;
 /// Nor is one whose blocks are visited more often than this, on average.
 const MOST_VISITS: usize = 16;
+
+/// A longer function that does not itself ask the processor is not taken to return feature bits.
+const LARGEST_GETTER: u64 = 2048;
 
 /// The conditions of a block.
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,7 +83,7 @@ impl Evaluation {
         let states = self.settle(&mut interpreter, entry)?;
 
         interpreter.effects = Effects::default();
-        let (mut exit, mut may_refuse): (Option<State>, _) = (None, false);
+        let (mut exit, mut may_refuse, mut returns_other): (Option<State>, _, _) = (None, false, false);
         for (index, mut state) in states.into_iter().enumerate().filter_map(|(index, state)| Some((index, *state?))) {
             state.path.vague_until.take_if(|until| *until == index);
             let facts = state.path.vague_until.is_none().then_some(state.path.facts);
@@ -94,18 +97,24 @@ impl Evaluation {
             may_refuse |= facts.is_none();
             if self.blocks.blocks[index].returns {
                 self.leave(&mut interpreter, index, dependence, &mut state);
-                exit.get_or_insert_with(|| state.clone()).merge(&state, knowledge.program);
+                returns_other |= matches!(state.registers[usize::from(convention.results[0])], Value::Unknown | Value::Flag(_) | Value::Stack(_));
+ exit.get_or_insert_with(|| state.clone()).merge(&state, knowledge.program);
             }
         }
         self.effects = interpreter.effects;
+        // What is left in a result register by chance must not make every caller aware.
+        let function = knowledge.program.function(id);
+        let is_getter = function.traits.contains(Traits::PROBE) || self.effects.probes || (function.end - function.start <= LARGEST_GETTER && !returns_other);
         let result = |number: u8| {
-            exit.as_ref()
-                .map(|exit| exit.registers[usize::from(number)].clone())
-                .filter(Value::depends_on_cpu)
-                .unwrap_or_default()
+            let exit = exit.as_ref().filter(|exit| is_getter && exit.fresh >> number & 1 == 1);
+            let is_meant = number == convention.results[0] || self.effects.probes;
+            exit.map(|exit| exit.registers[usize::from(number)].clone()).filter(|value| is_meant && value.depends_on_cpu()).unwrap_or_default()
+        }
         };
-        let after = match &exit {
-            Some(exit) if may_refuse && exit.path.vague_until.is_some() && self.exits_on_check(knowledge) => {
+        let program = knowledge.program;
+ let exits = |callee| program.never_returns(callee) && program.reaches_role(callee, 2, &|role| role == Role::Exits);
+ let after = match &exit {
+            Some(exit) if may_refuse && exit.path.vague_until.is_some() && self.calls_on_failed_check(&exits) => {
                 Facts::OTHER_CPU
             }
             Some(exit) => exit.path.facts,
@@ -188,15 +197,15 @@ impl Evaluation {
         }
     }
 
-    /// Whether a branch on the CPU leads straight to an orderly exit.
-    fn exits_on_check(&self, knowledge: &Knowledge<'_>) -> bool {
-        let program = knowledge.program;
-        let exits =
-            |callee| program.never_returns(callee) && program.reaches_role(callee, 2, &|role| role == Role::Exits);
+    /// Whether a branch on the CPU leads this CPU, as far as is known, straight to a call that passes `test`.
+    pub fn calls_on_failed_check(&self, test: &dyn Fn(Callee) -> bool) -> bool {
         let follows_check = |index: usize| {
+            if self.conditions[index].facts.is_some_and(|facts| facts.contains(Facts::OTHER_CPU)) {
+                return false;
+            }
             let mut earlier =
-                std::iter::successors(self.dominators.parent(index), |&block| self.dominators.parent(block));
-            earlier
+                std::iter::successors(self.dominators.parent(index), |&block| self.dominators.parent(block)).take(16);
+ earlier
                 .find(|&block| self.blocks.successors(block).count() > 1)
                 .is_some_and(|block| self.conditions[block].tests_cpu)
         };
@@ -204,7 +213,7 @@ impl Evaluation {
             .blocks
             .iter()
             .enumerate()
-            .any(|(index, block)| block.callee.is_some_and(exits) && follows_check(index))
+            .any(|(index, block)| block.callee.is_some_and(test) && follows_check(index))
     }
 
     /// The functions that it picks after a test that the CPU passes. A stored one may be replaced after a later test.

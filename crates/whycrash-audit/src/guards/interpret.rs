@@ -13,6 +13,8 @@ use crate::program::{Callee, FunctionId};
 
 /// How many bytes a function is taken to fill when it writes what it has learnt through a pointer.
 const FILLED_BYTES: u8 = 64;
+/// A function up to this size that is given feature bits is taken to return a test of them.
+const LARGEST_BIT_TEST: u64 = 64;
 const AT_HWCAP: u64 = 16;
 const AT_HWCAP2: u64 = 26;
 
@@ -33,7 +35,9 @@ pub struct Effects {
     pub selections: Vec<Selection>,
     /// Whether it writes something about the CPU through a pointer.
     pub spills: bool,
-    /// Whether it asks the processor or the system for features.
+    /// Whether a conditional move in it depends on the CPU.
+ pub selects: bool,
+ /// Whether it asks the processor or the system for features.
     pub probes: bool,
 }
 
@@ -99,10 +103,11 @@ impl Interpreter<'_> {
         Dependence::Unknown
     }
 
-    fn select(&self, dependence: Dependence, then: Value, otherwise: Value) -> Value {
+    fn select(&mut self, dependence: Dependence, then: Value, otherwise: Value) -> Value {
         match dependence {
             Dependence::Cpu(bit) => {
-                let ways = [bit.set, bit.clear].map(|facts| Way { facts, vague: bit.is_vague() });
+ self.effects.selects = true;
+ let ways = [bit.set, bit.clear].map(|facts| Way { facts, vague: bit.is_vague() });
                 match then.merge(&otherwise, ways, self.knowledge.program) {
                     Value::Unknown | Value::Flag(_) => Value::Vague,
                     merged => merged,
@@ -160,7 +165,7 @@ impl Interpreter<'_> {
                 Place::Array(Value::Constant(address)) if self.knowledge.has_word_in(address, FILLED_BYTES.into()) => {
                     Value::Vague
                 }
-                Place::Behind(Value::Vague) => Value::Vague,
+                Place::Behind(Value::Vague) if width <= 4 => Value::Vague,
                 Place::Array(_) | Place::Behind(_) => Value::flag(Origin::Field),
             },
         }
@@ -216,10 +221,8 @@ impl Interpreter<'_> {
                 self.effects.stores.push(Store { address, width, value, way });
             }
             Place::Array(start) if tainted => self.fill(state, &start),
-            _ => {
-                self.note_selection(state, &value, true);
-                self.effects.spills |= tainted;
-            }
+ Place::Behind(base) if tainted => self.effects.spills |= base == Value::flag(Origin::Argument),
+            _ => self.note_selection(state, &value, true),
         }
     }
 
@@ -230,7 +233,7 @@ impl Interpreter<'_> {
             Value::Constant(address) if address > 0xffff => {
                 self.store(state, Place::Global(address), Value::Vague, FILLED_BYTES)
             }
-            Value::Flag(flag) => self.effects.spills |= flag.origin == Origin::Argument,
+            
             _ => {}
         }
     }
@@ -258,7 +261,8 @@ impl Interpreter<'_> {
             if let Some(Callee::Local(id)) =
                 callee.filter(|_| argument.depends_on_cpu() && state.fresh >> number & 1 == 1)
             {
-                passes_cpu = true;
+                let helper = self.knowledge.program.function(id);
+ passes_cpu |= helper.end - helper.start <= LARGEST_BIT_TEST;
                 self.effects.arguments.push((id, number, argument));
             }
             // A compiler that sees the callee may keep values in registers that it leaves alone.

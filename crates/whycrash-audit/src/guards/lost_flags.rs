@@ -1,59 +1,95 @@
 //! Checks whose flag cannot be followed back to the processor, because it came through the heap or another library.
 //!
-//! Such a check is known by its shape: a test of a flag or small level, right in front of the newer code, whose other
-//! side does the work some other way.
+//! Such a check is known by its shape: a test of a flag or a small level whose other side does the work some other
+//! way, or a switch over the kinds of an object.
 
 use super::function::Evaluation;
+use super::gates::ByAddress;
 use super::value::Flag;
 use crate::machine::{Flow, Traits};
-use crate::program::Callee;
+use crate::program::{Callee, Program};
 
-/// How many of the nearest controlling branches may be the check.
-const NEAREST_BRANCHES: usize = 3;
-/// How far up the dominator tree they are looked for.
-const FARTHEST_BLOCK: usize = 48;
+/// A check is near if it is among so many of the nearest controlling branches.
+const NEAR_BRANCHES: u8 = 3;
 /// How many blocks of the other side are looked at.
 const ALTERNATIVE_BLOCKS: usize = 24;
 /// So many instructions are a way to do the work even if they call nothing.
 const INLINE_ALTERNATIVE: usize = 12;
 
-pub struct Shape<'a> {
-    pub evaluation: &'a Evaluation,
-    /// Whether a flag from this source can be about the CPU.
-    pub may_be_feature: &'a dyn Fn(Flag) -> bool,
-    /// Whether a callee can stand in for the newer code.
-    pub is_alternative: &'a dyn Fn(Callee) -> bool,
+/// Where the nearest such check is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Closeness {
+    Absent,
+    /// Somewhere on every path from the function's entry.
+    Distant,
+    /// Right in front.
+    Near,
 }
 
-impl Shape<'_> {
-    /// Whether such a check decides if `block` runs. With `at_branch`, the question is about its own branch's target.
-    pub fn protects(&self, block: usize, at_branch: bool) -> bool {
-        let (blocks, dominators) = (&self.evaluation.blocks, &self.evaluation.dominators);
-        let own = at_branch.then_some((block, None));
-        let chain = std::iter::successors(Some(block), |&block| dominators.parent(block)).take(FARTHEST_BLOCK);
-        let earlier = chain.filter_map(|side| {
-            let branch = dominators.parent(side)?;
-            let only_way_in = dominators.predecessors[side]
-                .iter()
-                .all(|&from| from == branch || dominators.rank[from] >= dominators.rank[side]);
-            let is_branch = matches!(blocks.steps_of(branch).last()?.flow, Flow::Branch(_));
-            (is_branch && only_way_in).then_some((branch, Some(side)))
-        });
-        own.into_iter().chain(earlier).take(NEAREST_BRANCHES).any(|(branch, side)| {
-            let flag = self.evaluation.conditions[branch].tests.filter(|&flag| (self.may_be_feature)(flag));
-            flag.is_some_and(|flag| flag.masked || self.has_alternative(branch, side))
-        })
+pub struct Shapes(ByAddress<Closeness>);
+
+struct Finder<'a> {
+    program: &'a Program<'a>,
+    evaluation: &'a Evaluation,
+    may_be_feature: &'a dyn Fn(Flag) -> bool,
+}
+
+impl Shapes {
+    /// For a function that could not be followed.
+    pub fn unknown(file_probes: bool) -> Self {
+        Self(ByAddress::uniform(if file_probes { Closeness::Distant } else { Closeness::Absent }))
+    }
+
+    /// `may_be_feature` says whether a flag from some source can be about the CPU.
+    pub fn new(program: &Program<'_>, evaluation: &Evaluation, may_be_feature: &dyn Fn(Flag) -> bool) -> Self {
+        let finder = Finder { program, evaluation, may_be_feature };
+        let (blocks, dominators) = (&evaluation.blocks, &evaluation.dominators);
+        // For each block: how many controlling branches back the nearest check is. An unreached block never runs.
+        let mut since: Vec<Option<u8>> = vec![Some(0); blocks.blocks.len()];
+        for &side in &dominators.order {
+            let Some(branch) = dominators.parent(side) else {
+                since[side] = None;
+                continue;
+            };
+            let only_way_in = dominators.predecessors[side].iter().all(|&from| from == branch || dominators.rank[from] >= dominators.rank[side]);
+            since[side] = match blocks.steps_of(branch).last().map(|step| step.flow) {
+                None if may_be_feature(Flag::FIELD) => Some(since[branch].unwrap_or(NEAR_BRANCHES).min(NEAR_BRANCHES)),
+                Some(Flow::Branch(_)) if only_way_in && finder.is_check(branch, Some(side)) => Some(0),
+                Some(Flow::Branch(_)) if only_way_in => since[branch].map(|count| count.saturating_add(1)),
+                _ => since[branch],
+            };
+        }
+        Self(ByAddress::new(blocks, |block, taken| match since[block] {
+            _ if taken && finder.is_check(block, None) => Closeness::Near,
+            Some(count) if count < NEAR_BRANCHES => Closeness::Near,
+            Some(_) => Closeness::Distant,
+            None => Closeness::Absent,
+        }))
+    }
+
+    pub fn at(&self, address: u64) -> Closeness {
+        self.0.at(address).unwrap_or(Closeness::Absent)
+    }
+}
+
+impl Finder<'_> {
+    /// Whether `branch` is a check for the block `side`, or with `None` for its target outside the function.
+    fn is_check(&self, branch: usize, side: Option<usize>) -> bool {
+        let flag = self.evaluation.conditions[branch].tests.filter(|&flag| (self.may_be_feature)(flag));
+        flag.is_some_and(|flag| flag.masked || self.has_alternative(branch, side))
+    }
+
+    fn calls_alternative(&self, block: usize) -> bool {
+        matches!(self.evaluation.blocks.blocks[block].callee, Some(callee @ Callee::Local(_)) if !self.program.never_returns(callee))
     }
 
     fn has_alternative(&self, branch: usize, side: Option<usize>) -> bool {
         let blocks = &self.evaluation.blocks;
         let meeting = self.evaluation.post_dominators.parent(branch);
-        if side.is_some() && blocks.blocks[branch].callee.is_some_and(self.is_alternative) {
+        if side.is_some() && self.calls_alternative(branch) {
             return true;
         }
-        let is_new = |seen: &[usize], block: usize| {
-            Some(block) != side && Some(block) != meeting && block != branch && !seen.contains(&block)
-        };
+        let is_new = |seen: &[usize], block: usize| Some(block) != side && Some(block) != meeting && block != branch && !seen.contains(&block);
         let mut seen: Vec<usize> = blocks.successors(branch).filter(|&block| is_new(&[], block)).collect();
         let (mut next, mut instructions) = (0, 0);
         while let Some(&block) = seen.get(next).filter(|_| next < ALTERNATIVE_BLOCKS) {
@@ -61,16 +97,10 @@ impl Shape<'_> {
             let steps = blocks.steps_of(block);
             instructions += steps.len();
             let loops = blocks.blocks[block].taken.is_some_and(|taken| seen[..next].contains(&taken));
-            let old_way = steps.iter().any(|step| step.traits.contains(Traits::OLD_SCALAR));
-            if blocks.blocks[block].callee.is_some_and(self.is_alternative)
-                || loops
-                || old_way
-                || instructions >= INLINE_ALTERNATIVE
-            {
+            if loops || instructions >= INLINE_ALTERNATIVE || steps.iter().any(|step| step.traits.contains(Traits::OLD_SCALAR)) || self.calls_alternative(block) {
                 return true;
             }
-            let successors: Vec<usize> =
-                blocks.successors(block).take(2).filter(|&block| is_new(&seen, block)).collect();
+            let successors: Vec<usize> = blocks.successors(block).take(2).filter(|&block| is_new(&seen, block)).collect();
             seen.extend(successors);
         }
         false

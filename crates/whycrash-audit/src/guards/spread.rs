@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::facts::Facts;
 use super::function::Evaluation;
+use super::gates::Gates;
 use super::interpret::Effects;
 use super::knowledge::{Knowledge, Summary};
 use super::value::Value;
@@ -19,17 +20,18 @@ const ROUNDS: usize = 8;
 /// Arguments are followed only into functions with so few calls. The others are general helpers.
 const MOST_CALLS: usize = 4;
 /// Code may reach a variable from the address of a structure that starts up to so far before it.
-const LARGEST_STRUCTURE: u64 = 256;
+const LARGEST_STRUCTURE: u64 = 32;
 /// No detection takes more variables than this, so more means that the knowledge has leaked.
 const MOST_WORD_BYTES: usize = 1 << 14;
 
+#[derive(Default)]
 pub struct Spread {
-    pub aware: Vec<bool>,
+ pub aware: FxHashMap<FunctionId, Gates>,
     pub probes: bool,
 }
 
-pub fn spread(knowledge: &mut Knowledge<'_>, convention: Option<Convention>) -> Spread {
-    let program = knowledge.program;
+pub fn spread(knowledge: &mut Knowledge<'_>) -> Spread {
+ let program = knowledge.program;
     let readers = cpuinfo_readers(program);
     let is_probe = |callee| matches!(knowledge.role(callee), Some(Role::AuxiliaryVector | Role::DescribesCpu));
     let imports = (0..program.image.imports.len() as u32).map(Callee::Import);
@@ -42,33 +44,39 @@ pub fn spread(knowledge: &mut Knowledge<'_>, convention: Option<Convention>) -> 
     pending.extend(program.ids().filter(|&id| program.function(id).traits.contains(Traits::PROBE)));
     pending.extend(program.image.resolvers.iter().filter_map(|&address| program.starting_at(address)));
 
-    let mut spread = Spread {
-        aware: vec![false; program.functions.len()],
-        probes: !program.image.resolvers.is_empty() || !readers.is_empty(),
+    let mut spread = Spread { aware: FxHashMap::default(), probes: !program.image.resolvers.is_empty() || !readers.is_empty() };
+    let Some(convention) = Convention::of(program.image) else {
+        return Spread { probes: spread.probes || !pending.is_empty(), aware: pending.into_iter().map(|id| (id, Gates::shut())).collect() };
     };
-    readers.iter().for_each(|&id| spread.aware[id as usize] = true);
+    pending.extend(readers);
     let mut call_counts = None;
-    for round in 0..=ROUNDS {
-        pending.iter().for_each(|&id| spread.aware[id as usize] = true);
-        let Some(convention) = convention.filter(|_| round < ROUNDS && !pending.is_empty()) else { break };
-        let evaluate = |&id: &FunctionId| {
-            (id, Evaluation::new(knowledge, convention, id).map(|done| (done.effects, done.summary)))
-        };
-        let evaluated: Vec<_> = pending.par_iter().map(evaluate).collect();
+    for round in 1..=ROUNDS {
+        let evaluated: Vec<_> = pending.iter().collect::<Vec<_>>().into_par_iter().map(|&id| (id, evaluate(knowledge, convention, id))).collect();
         let mut news = News::default();
-        for (id, outcome) in evaluated {
-            let unknown = || Summary { results: [Value::Vague, Value::Unknown], spills: true, after: Facts::NONE };
-            let asks = program.function(id).traits.contains(Traits::PROBE);
-            let (effects, summary) = outcome.unwrap_or_else(|| {
-                (Effects { probes: asks, ..Effects::default() }, if asks { unknown() } else { Summary::default() })
-            });
+        for (id, (gates, effects, summary)) in evaluated {
+            spread.aware.insert(id, gates);
             spread.probes |= effects.probes;
-            news.take(knowledge, id, effects, summary, &mut call_counts);
+            if round < ROUNDS {
+                news.take(knowledge, id, effects, summary, &mut call_counts);
+            }
         }
         pending = news.readers(program);
+        if pending.is_empty() {
+            break;
+        }
     }
-    spread.probes |= convention.is_none() && !pending.is_empty();
     spread
+}
+
+fn evaluate(knowledge: &Knowledge<'_>, convention: Convention, id: FunctionId) -> (Gates, Effects, Summary) {
+    match Evaluation::new(knowledge, convention, id) {
+        Some(evaluation) => (Gates::new(knowledge.program, &evaluation), evaluation.effects, evaluation.summary),
+        None if knowledge.program.function(id).traits.contains(Traits::PROBE) => {
+            let summary = Summary { results: [Value::Vague, Value::Unknown], spills: true, after: Facts::NONE };
+            (Gates::shut(), Effects { probes: true, ..Effects::default() }, summary)
+        }
+        None => (Gates::shut(), Effects::default(), Summary::default()),
+    }
 }
 
 /// What one round has changed.
@@ -92,11 +100,11 @@ impl News {
         let (recording, other): (Vec<_>, Vec<_>) = effects.stores.iter().partition(|store| store.records_cpu());
         for store in recording.into_iter().chain(other) {
             if knowledge.words.len() < MOST_WORD_BYTES && knowledge.record(store) {
-                self.bytes.extend((store.address..).take(store.width.into()));
+ self.bytes.extend((store.address..).take(store.width.into()));
             }
         }
         if knowledge.summaries.insert(id, summary.clone()).unwrap_or_default() != summary {
-            self.summaries.insert(id);
+ self.summaries.insert(id);
         }
         let mut passed: FxHashMap<(FunctionId, u8), Value> = FxHashMap::default();
         for (callee, register, value) in effects.arguments {

@@ -1,6 +1,6 @@
 //! Everything that is known at one place in a function.
 
-use std::collections::BTreeMap;
+
 
 use super::facts::{Bit, Facts};
 use super::value::{Flag, Origin, Value, Way, mask_of};
@@ -8,7 +8,7 @@ use crate::machine::{Arithmetic, Condition, Convention, REGISTERS};
 use crate::program::Program;
 
 /// Beyond so many stack slots, only values that depend on the CPU are remembered.
-const MOST_SLOTS: usize = 48;
+const MOST_SLOTS: usize = 16;
 /// A flag that is compared with a larger number is no CPU level.
 const HIGHEST_LEVEL: u64 = 16;
 
@@ -106,10 +106,23 @@ impl Flags {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+struct Slot {
+ offset: i64,
+ width: u8,
+ value: Value,
+}
+
+impl Slot {
+ fn overlaps(&self, offset: i64, width: u8) -> bool {
+ self.offset < offset.saturating_add(width.into()) && offset < self.offset.saturating_add(self.width.into())
+}
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct State {
     pub registers: [Value; REGISTERS],
-    /// By offset from the stack pointer at the entry: the width and value of what was stored there.
-    slots: BTreeMap<i64, (u8, Value)>,
+    /// In order of their offsets from the stack pointer at the entry.
+ slots: Vec<Slot>,
     pub flags: Flags,
     pub path: Path,
     /// A bit for each register that has been set since the last call, and so may be an argument of the next.
@@ -120,21 +133,17 @@ impl State {
     pub fn at_entry(convention: Convention) -> Self {
         let mut registers = std::array::from_fn(|_| Value::flag(Origin::Argument));
         registers[usize::from(convention.stack_pointer)] = Value::Stack(0);
-        Self { registers, slots: BTreeMap::new(), flags: Flags::Unknown, path: Path::default(), fresh: 0 }
+        Self { registers, slots: Vec::new(), flags: Flags::Unknown, path: Path::default(), fresh: 0 }
     }
 
     pub fn load_slot(&self, offset: u64, width: u8) -> Value {
         let offset = offset as i64;
-        let overlapping = self.slots.range(offset.saturating_sub(64)..offset.saturating_add(width.into()));
-        let mut overlapping = overlapping.filter(|(start, slot)| start.saturating_add(slot.0.into()) > offset);
+        let mut overlapping = self.slots.iter().filter(|slot| slot.overlaps(offset, width));
         match overlapping.clone().next() {
-            Some((&start, (stored, value)))
-                if *stored <= 8 && start <= offset && offset - start + i64::from(width) <= i64::from(*stored) =>
-            {
-                Value::compute(Arithmetic::ShiftRight, value.clone(), Value::Constant(8 * (offset - start) as u64), 8)
-                    .narrowed(width)
+            Some(slot) if slot.width <= 8 && slot.offset <= offset && offset - slot.offset + i64::from(width) <= i64::from(slot.width) => {
+                Value::compute(Arithmetic::ShiftRight, slot.value.clone(), Value::Constant(8 * (offset - slot.offset) as u64), 8).narrowed(width)
             }
-            _ if overlapping.any(|(_, slot)| slot.1.depends_on_cpu()) => Value::Vague,
+            _ if overlapping.any(|slot| slot.value.depends_on_cpu()) => Value::Vague,
             _ => Value::flag(if offset >= 0 { Origin::Argument } else { Origin::Field }),
         }
     }
@@ -145,12 +154,12 @@ impl State {
     }
 
     pub fn store_slot(&mut self, offset: u64, width: u8, value: Value) {
-        let (start, end) = (offset as i64, (offset as i64).saturating_add(width.into()));
-        while let Some((&covered, _)) = self.slots.range(start..end).next() {
-            self.slots.remove(&covered);
-        }
-        if value.depends_on_cpu() || self.slots.len() < MOST_SLOTS {
-            self.slots.insert(start, (width, value));
+        let offset = offset as i64;
+        self.slots.retain(|slot| !(offset..offset.saturating_add(width.into())).contains(&slot.offset));
+        // An empty slot reads as a flag anyway.
+        let is_telling = !matches!(value, Value::Unknown | Value::Flag(Flag { masked: false, origin: Origin::Field }));
+        if (value.depends_on_cpu() && self.slots.len() < 4 * MOST_SLOTS) || (is_telling && self.slots.len() < MOST_SLOTS) {
+            self.slots.insert(self.slots.partition_point(|slot| slot.offset < offset), Slot { offset, width, value });
         }
     }
 
@@ -169,24 +178,29 @@ impl State {
         changed |= std::mem::replace(&mut self.flags, flags) != flags;
         self.fresh |= other.fresh;
         let mut merge = |own: &mut Value, theirs: &Value| {
-            let merged = own.merge(theirs, ways, program);
-            changed |= merged != *own;
-            *own = merged;
+            if own != theirs {
+                let merged = own.merge(theirs, ways, program);
+                changed |= merged != *own;
+                *own = merged;
+            }
         };
         self.registers.iter_mut().zip(&other.registers).for_each(|(own, theirs)| merge(own, theirs));
-        for (offset, (width, own)) in &mut self.slots {
-            match other.slots.get(offset) {
-                Some((their_width, theirs)) if their_width == width => merge(own, theirs),
+        let find = |slots: &[Slot], offset: i64| slots.binary_search_by_key(&offset, |slot| slot.offset);
+        for own in &mut self.slots {
+            match find(&other.slots, own.offset).map(|index| &other.slots[index]) {
+                Ok(theirs) if theirs.width == own.width => merge(&mut own.value, &theirs.value),
                 // A slot that is set on one way only is read on that way only.
-                None if own.depends_on_cpu() => {}
-                _ => merge(own, &Value::Unknown),
+                _ if own.value.depends_on_cpu() => {}
+                _ => merge(&mut own.value, &Value::Unknown),
             }
         }
-        for (offset, slot) in other.slots.iter().filter(|(_, slot)| slot.1.depends_on_cpu()) {
-            self.slots.entry(*offset).or_insert_with(|| {
+        for theirs in other.slots.iter().filter(|slot| slot.value.depends_on_cpu()) {
+            if let Err(place) = find(&self.slots, theirs.offset)
+                && self.slots.len() < 4 * MOST_SLOTS
+            {
+                self.slots.insert(place, theirs.clone());
                 changed = true;
-                slot.clone()
-            });
+            }
         }
         changed
     }

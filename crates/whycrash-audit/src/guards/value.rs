@@ -39,6 +39,10 @@ pub enum Value {
     Vague,
 }
 
+impl Flag {
+ pub const FIELD: Self = Self { origin: Origin::Field, masked: false };
+}
+
 /// What holds on one of two ways that meet, and not on the other.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Way {

@@ -76,6 +76,8 @@ bitflags::bitflags! {
         /// Indexes a table at its reference, which lies in a code section.
         const INLINE_TABLE = 1 << 11;
 
+        /// Of a function: it holds a trap.
+        const TRAP = 1 << 15;
         /// Of a function: it can come back to its caller.
         const RETURNS = 1 << 16;
         /// Of a function: it runs into bytes that are no instruction.

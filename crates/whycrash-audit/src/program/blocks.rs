@@ -111,13 +111,6 @@ impl Blocks {
             [step.checked_sub(1).map_or(0, |earlier| self.operation_ends[earlier])..self.operation_ends[step]]
     }
 
-    /// The index of the block that holds `address`.
-    pub fn holding(&self, address: u64) -> usize {
-        self.blocks[..self.switch]
-            .partition_point(|block| self.steps[block.steps.start].address <= address)
-            .saturating_sub(1)
-    }
-
     fn edges(&self) -> impl Iterator<Item = (usize, usize)> + '_ {
         (0..self.blocks.len()).flat_map(|from| self.successors(from).map(move |to| (from, to)))
     }

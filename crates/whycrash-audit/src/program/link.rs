@@ -9,6 +9,7 @@ use super::scan::{Mention, Use};
 use super::sweep::{Found, Sweep};
 use super::{Callee, Function, FunctionId, Link, Program, To};
 use crate::machine::{Access, Traits};
+use crate::platform;
 
 /// How far behind a ppc64 function's start its local entry point is.
 const LOCAL_ENTRY: u64 = 8;
@@ -40,7 +41,8 @@ pub fn link<'a>(image: &'a Image<'a>, sweep: &Sweep) -> Program<'a> {
         .filter(|mention| matches!(mention.usage, Use::CallThrough | Use::JumpThrough))
         .map(|mention| mention.address)
         .collect();
-    Program { image, functions, links, starts, linkage_slots }
+    let roles = image.imports.iter().map(|name| platform::role(name)).collect();
+ Program { image, functions, links, starts, linkage_slots, roles }
 }
 
 impl Linker<'_> {
@@ -103,7 +105,7 @@ impl Linker<'_> {
             return self.starts.get(&address).filter(|_| access == Access::Address).copied().map(To::Takes);
         }
         let writable = self.image.segment_at(address)?.writable;
-        let pointer = (access == Access::Read).then(|| self.image.pointer_at(address)).flatten();
+        let pointer = (access == Access::Read && address.is_multiple_of(8)).then(|| self.image.pointer_at(address)).flatten();
         match pointer {
             Some(&Pointer { target: Target::Address(target), fixed: true, .. }) => self.data(Access::Address, target),
             Some(&Pointer { target: Target::Import(import), .. }) => Some(To::ImportedData(import)),

@@ -15,7 +15,7 @@ use whycrash_binary::image::{Image, Pointer};
 use whycrash_isa::FeatureSet;
 
 use crate::machine::{self, Access, Decoder, Job, Operation, Step, Traits};
-use crate::platform::{self, Role};
+use crate::platform::Role;
 
 /// An index into [`Program::functions`].
 pub type FunctionId = u32;
@@ -70,6 +70,8 @@ pub struct Program<'a> {
     links: Vec<Link>,
     starts: FxHashMap<u64, FunctionId>,
     linkage_slots: FxHashSet<u64>,
+    /// For each import.
+    roles: Vec<Option<Role>>,
 }
 
 impl<'a> Program<'a> {
@@ -109,6 +111,12 @@ impl<'a> Program<'a> {
             .find_map(Link::callee)
     }
 
+    /// Whether it runs CPUID and holds AVX code, but never asks the operating system whether that may run.
+    pub fn may_skip_xgetbv(&self) -> bool {
+        let traits = self.functions.iter().fold(Traits::empty(), |all, function| all | function.traits);
+        traits.contains(Traits::CPUID | Traits::NEW_VECTOR) && !traits.contains(Traits::XGETBV)
+    }
+
     /// Whether a pointer is only there for calls through the procedure linkage table.
     pub fn is_linkage_slot(&self, pointer: &Pointer) -> bool {
         pointer.fixed && self.linkage_slots.contains(&pointer.slot)
@@ -116,7 +124,7 @@ impl<'a> Program<'a> {
 
     /// The part that an imported function plays in the platform's interface.
     pub fn role(&self, callee: Callee) -> Option<Role> {
-        if let Callee::Import(import) = callee { platform::role(self.image.imports[import as usize]) } else { None }
+        if let Callee::Import(import) = callee { self.roles[import as usize] } else { None }
     }
 
     pub fn never_returns(&self, callee: Callee) -> bool {

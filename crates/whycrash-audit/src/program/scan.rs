@@ -244,7 +244,8 @@ impl<'a> Scan<'a> {
             }
             Flow::Call(target) => self.mention(step.address, Use::Call, target),
             Flow::Branch(target) | Flow::Jump(target) => self.take_branch(step, target),
-            Flow::Return | Flow::MayReturn => self.current.traits |= Traits::RETURNS,
+            Flow::Trap => self.current.traits |= Traits::TRAP,
+ Flow::Return | Flow::MayReturn => self.current.traits |= Traits::RETURNS,
             Flow::JumpIndirect if step.reference.is_none() => self.current.traits |= Traits::RETURNS,
             _ => {}
         }

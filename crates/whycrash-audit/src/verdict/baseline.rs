@@ -1,10 +1,19 @@
 //! Tells a file whose compiler flags raised its baseline from one that holds some kernels.
 
+use whycrash_isa::FeatureSet;
+
+use super::Context;
 use crate::machine::Traits;
-use crate::program::Program;
+use crate::program::{FunctionId, Program};
 
 /// With AVX allowed, a compiler encodes even scalar code with it. Libraries that are mostly kernels stay below this.
 const AVX_SHARE: f64 = 0.9;
+
+/// Other features leave no such mark. Kernels are few, and lie together, so a feature counts as the baseline if at least
+/// so many functions use it in passing, and one in so many of all, in so many of 32 equal slices of the file.
+const FEWEST_FUNCTIONS: usize = 10;
+const RAREST: usize = 500;
+const FEWEST_SLICES: u32 = 10;
 
 /// Whether nearly every function that touches vector registers uses the AVX encodings.
 pub fn is_built_for_avx(program: &Program<'_>) -> bool {
@@ -15,49 +24,24 @@ pub fn is_built_for_avx(program: &Program<'_>) -> bool {
     new > 0 && new as f64 >= AVX_SHARE * (new + old) as f64
 }
 
-/// For each function: how many direct calls away the nearest one that passes `test` is, or `u8::MAX` if none is.
-pub fn distances(program: &Program<'_>, callers: &Callers, test: impl Fn(u32) -> bool) -> Vec<u8> {
-    let mut distances = vec![u8::MAX; program.functions.len()];
-    let mut queue: std::collections::VecDeque<_> = program.ids().filter(|&id| test(id)).collect();
-    queue.iter().for_each(|&id| distances[id as usize] = 0);
-    while let Some(id) = queue.pop_front() {
-        for &caller in callers.of(id) {
-            if distances[caller as usize] == u8::MAX {
-                distances[caller as usize] = (distances[id as usize] + 1).min(u8::MAX - 1);
-                queue.push_back(caller);
-            }
-        }
+/// The lacking features that the whole file was compiled for.
+pub fn raised_features(context: &Context<'_>) -> FeatureSet {
+    if context.built_for_avx && context.lacking.contains_all(context.families.new_vector) {
+        return context.lacking;
     }
-    distances
-}
-
-/// The direct callers of every function.
-pub struct Callers {
-    ends: Vec<u32>,
-    callers: Vec<u32>,
-}
-
-impl Callers {
-    pub fn new(program: &Program<'_>) -> Self {
-        let calls = || {
-            program.ids().flat_map(|id| {
-                program.links(id).iter().filter_map(move |link| Some((id, link.local_callee()? as usize)))
-            })
-        };
-        let mut ends = vec![0_u32; program.functions.len()];
-        calls().for_each(|(_, callee)| ends[callee] += 1);
-        let mut total = 0;
-        ends.iter_mut().for_each(|end| (*end, total) = (total, total + *end));
-        let mut callers = vec![0; total as usize];
-        for (caller, callee) in calls() {
-            callers[ends[callee] as usize] = caller;
-            ends[callee] += 1;
-        }
-        Self { ends, callers }
-    }
-
-    pub fn of(&self, id: u32) -> &[u32] {
-        let start = id.checked_sub(1).map_or(0, |earlier| self.ends[earlier as usize]);
-        &self.callers[start as usize..self.ends[id as usize] as usize]
-    }
+    let (program, arch) = (context.program, context.program.image.arch);
+    let candidates = context.lacking - context.families.new_vector - context.families.system;
+    let is_holder = |&id: &FunctionId| {
+        let function = program.function(id);
+        function.features.intersects(candidates) && !function.traits.contains(Traits::NEW_VECTOR) && context.guards.gates(id).is_none()
+    };
+    let holders: Vec<FunctionId> = program.ids().filter(is_holder).collect();
+    let used: FeatureSet = holders.iter().map(|&id| program.function(id).features & candidates).collect();
+    let is_widespread = |feature: &FeatureSet| {
+        let own = holders.iter().filter(|&&id| program.function(id).features.intersects(*feature));
+        let (routine, deliberate): (Vec<FunctionId>, Vec<FunctionId>) = own.partition(|&&id| context.is_routine(id));
+        let slices = routine.iter().fold(0_u32, |slices, &id| slices | 1 << (u64::from(id) * 32 / program.functions.len() as u64));
+        routine.len() >= FEWEST_FUNCTIONS.max(deliberate.len()).max(program.functions.len() / RAREST) && slices.count_ones() >= FEWEST_SLICES
+    };
+    used.features(arch).iter().map(|feature| FeatureSet::of(arch, [feature])).filter(is_widespread).collect()
 }

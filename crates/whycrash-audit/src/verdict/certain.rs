@@ -4,9 +4,12 @@ use rustc_hash::FxHashMap;
 use whycrash_isa::FeatureSet;
 
 use super::Context;
+use super::callers::FAR;
+use super::walk::Seed;
 use crate::machine::{Flow, Traits};
 use crate::platform::Role;
-use crate::program::{Blocks, Callee, FunctionId};
+use crate::program::{Blocks, Callee, FunctionId, Link};
+use crate::report::Root;
 
 const DEEPEST_CALL: usize = 24;
 /// The proof is given up after so many bytes of code.
@@ -30,30 +33,47 @@ enum Outcome {
     Escapes,
 }
 
-pub struct Prover<'a> {
+struct Prover<'a> {
     context: &'a Context<'a>,
     outcomes: FxHashMap<FunctionId, Outcome>,
     code: u64,
 }
 
-impl<'a> Prover<'a> {
-    pub fn new(context: &'a Context<'a>) -> Self {
-        Self { context, outcomes: FxHashMap::default(), code: 0 }
-    }
-
-    pub fn always_faults(&mut self, root: FunctionId) -> Option<Witness> {
-        match self.context.distances[root as usize] {
-            u8::MAX => None,
-            _ => {
-                if let Outcome::Faults(witness) = self.function(root, 0) {
-                    Some(witness)
-                } else {
-                    None
-                }
-            }
+/// The roots among `seeds`, which are in the order in which they run, that cannot avoid a fault.
+pub fn prove(context: &Context<'_>, seeds: &[Seed]) -> Vec<(Root, Witness)> {
+    let (mut prover, mut proofs) = (Prover { context, outcomes: FxHashMap::default(), code: 0 }, Vec::new());
+    // A library may hold several modules, of which only one is ever loaded.
+    let hooks = seeds.iter().filter(|seed| seed.1.root == Root::LoadHook).count();
+    for &(id, visit) in seeds {
+        let surely_runs = match visit.root {
+            Root::LoadHook => hooks == 1 && context.program.image.entry.is_none(),
+            root => root != Root::Resolver,
+        };
+        match (surely_runs && context.distances[id as usize] != FAR).then(|| prover.function(id, 0)) {
+            Some(Outcome::Faults(witness)) => proofs.push((visit.root, witness)),
+            _ if visit.root == Root::Constructor && proofs.is_empty() && may_divert(context, id) => break,
+            _ => {}
         }
     }
+    proofs
+}
 
+/// Whether a constructor may end the process, or make it survive a fault, before later roots run.
+fn may_divert(context: &Context<'_>, id: FunctionId) -> bool {
+    let program = context.program;
+    let is_aware = |id| context.guards.gates(id).is_some();
+    let checks = is_aware(id) || program.links(id).iter().filter_map(Link::local_callee).any(is_aware);
+    let may_check = checks || context.guards.may_delegate;
+    let diverts = |role| role == Role::Exits || role == Role::Diverts || (role == Role::Fails && checks);
+    let may_stop = |link: &Link| match link.callee() {
+        Some(import @ Callee::Import(_)) => context.guards.may_delegate && program.role(import).is_none(),
+        callee => checks && callee.is_some_and(|callee| program.never_returns(callee)),
+    };
+    let stops_itself = checks && program.function(id).traits.intersects(Traits::SYSTEM_CALL | Traits::TRAP);
+    program.reaches_role(Callee::Local(id), 3, &diverts) || stops_itself || (may_check && program.links(id).iter().any(may_stop))
+}
+
+impl Prover<'_> {
     fn function(&mut self, id: FunctionId, depth: usize) -> Outcome {
         if let Some(known) = self.outcomes.get(&id) {
             return known.clone();

@@ -1,38 +1,23 @@
 //! Applies the grounds that the parent module lists.
 
+use std::cell::LazyCell;
+
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
-use whycrash_binary::image::Target;
 use whycrash_isa::FeatureSet;
 
-use super::Context;
-use super::certain::{Prover, Witness};
-use super::walk::{Pointers, Visit, Walk};
+use super::callers::FAR;
+use super::certain::{self, Witness};
+use super::exports::Exports;
+use super::walk::{Pointers, Seed, Walk, seed};
+use super::{Context, Exposure, baseline, roots};
 use crate::guards::Facts;
-use crate::machine::{Flow, Traits};
-use crate::platform::Role;
-use crate::program::{Callee, FunctionId, To};
+use crate::machine::Traits;
+use crate::program::{FunctionId, Link};
 use crate::report::Root;
 
-/// A function in which the CPU can run into something.
-#[derive(Clone, Debug)]
-pub struct Exposure {
-    pub function: FunctionId,
-    pub root: Root,
-    /// The functions from the root to this one.
-    pub path: Vec<FunctionId>,
-    /// What has been checked on that path.
-    pub facts: Facts,
-    /// The first faulting instruction, and what has been checked on the way to it.
-    pub fault: Option<(u64, Facts)>,
-    /// The features of all its faulting instructions, and their number.
-    pub features: FeatureSet,
-    pub places: usize,
-    /// The first instruction that the CPU runs as another.
-    pub misread: Option<u64>,
-    /// Where it runs into bytes that cannot be decoded.
-    pub undecodable: Option<u64>,
-}
+/// A longer path is cut, since reports show only its ends.
+const LONGEST_PATH: usize = 64;
 
 #[derive(Default)]
 pub struct Judgement {
@@ -40,274 +25,138 @@ pub struct Judgement {
     pub unavoidable: Vec<(Root, Witness)>,
     /// The firmest first.
     pub exposures: Vec<Exposure>,
-    /// The function that tests the CPU at the start, and ends the process on this one.
-    pub refusal: Option<FunctionId>,
+    /// The function that tests the CPU at the start, and turns this one away.
+    pub refusal: Option<(FunctionId, Root)>,
     /// Whether the whole file was compiled for a lacking feature.
     pub raised_baseline: bool,
-    /// Exports that hold lacking instructions and are left to their callers.
-    pub exported_kernels: Vec<FunctionId>,
+    /// How many exports hold lacking instructions and are left to their callers.
+    pub exported_kernels: usize,
 }
 
 struct Judge<'a> {
     context: &'a Context<'a>,
     judgement: Judgement,
     flagged: FxHashSet<FunctionId>,
-}
-
-fn seed(id: FunctionId, root: Root, facts: Facts) -> (FunctionId, Visit) {
-    (id, Visit { from: None, root, facts })
+    /// The features that count on the lesser grounds.
+    counted: FeatureSet,
 }
 
 impl Judgement {
     pub fn new(context: &Context<'_>) -> Self {
-        let mut judge = Judge { context, judgement: Self::default(), flagged: FxHashSet::default() };
+        let counted = context.lacking - context.families.system;
+        let mut judge = Judge { context, judgement: Self::default(), flagged: FxHashSet::default(), counted };
+        if !context.distances.contains(&0) {
+            return judge.judgement;
+        }
         let (mut seeds, checked) = judge.unasked_seeds();
-        judge.prove(&seeds);
+        judge.judgement.unavoidable = certain::prove(context, &seeds);
+        let is_open = judge.judgement.refusal.is_none() && judge.add_python_entries(&mut seeds, checked);
         let firm = Walk::new(context, Pointers::Certain, seeds.iter().copied());
-        judge.flag(&firm, None, |_, _| context.lacking);
-        if judge.judgement.refusal.is_none() {
-            let exports = judge.exports();
-            judge.flag_from_exports(&exports, checked);
-            seeds.extend(exports.iter().map(|&id| seed(id, Root::Export, checked)));
+        let unchecked_system = if context.guards.probes { FeatureSet::EMPTY } else { context.lacking };
+        judge.flag(&firm, None, |id, _| if firm.way_back(id).nth(2).is_none() { context.lacking } else { counted | unchecked_system });
+        if is_open {
+            let exports = Exports::new(context);
+            let walk = Walk::new(context, Pointers::None, exports.ordinary(context).into_iter().map(|id| seed(id, Root::Export, checked)));
+            judge.flag(&walk, None, |id, facts| if facts == Facts::NONE && exports.is_kernel(context, id) { FeatureSet::EMPTY } else { counted });
+            seeds.extend(exports.all.iter().map(|&id| seed(id, Root::Export, checked)));
             judge.flag_behind_pointers(seeds);
-            let is_kernel = |id: &FunctionId| {
-                context.program.function(*id).features.intersects(context.faulting) && !judge.flagged.contains(id)
-            };
-            judge.judgement.exported_kernels = exports.into_iter().filter(is_kernel).collect();
+            let is_kernel = |&&id: &&FunctionId| context.program.function(id).features.intersects(context.faulting) && !judge.flagged.contains(&id);
+            judge.judgement.exported_kernels = exports.all.iter().filter(is_kernel).count();
         }
         judge.judgement
     }
 }
 
 impl Judge<'_> {
-    /// The unasked roots up to one that turns this CPU away, and what they have all checked.
-    fn unasked_seeds(&mut self) -> (Vec<(FunctionId, Visit)>, Facts) {
+    /// The unasked roots up to one that turns this CPU away, and what the constructors have checked.
+    fn unasked_seeds(&mut self) -> (Vec<Seed>, Facts) {
         let (mut seeds, mut checked) = (Vec::new(), Facts::NONE);
         for &(id, root) in &self.context.roots {
             seeds.push(seed(id, root, checked));
-            if root == Root::Constructor && self.context.guards.refuses(id) {
-                self.judgement.refusal = Some(id);
-                break;
-            } else if root == Root::Constructor {
+            if root == Root::Constructor {
                 checked = checked | self.context.guards.after(id);
+            }
+            if checked.contains(Facts::OTHER_CPU) {
+                self.judgement.refusal = Some((id, root));
+                break;
             }
         }
         (seeds, checked)
     }
 
-    fn prove(&mut self, seeds: &[(FunctionId, Visit)]) {
-        let (context, mut prover) = (self.context, Prover::new(self.context));
-        // A library may hold several modules, of which only one is ever loaded.
-        let hooks = seeds.iter().filter(|seed| seed.1.root == Root::LoadHook).count();
-        for &(id, visit) in seeds {
-            let surely_runs = match visit.root {
-                Root::LoadHook => hooks == 1 && context.program.image.entry.is_none(),
-                Root::Resolver => false,
-                _ => true,
-            };
-            match surely_runs.then(|| prover.always_faults(id)).flatten() {
-                Some(witness) => self.judgement.unavoidable.push((visit.root, witness)),
-                None if visit.root == Root::Constructor
-                    && self.judgement.unavoidable.is_empty()
-                    && self.may_divert(id) =>
-                {
-                    break;
-                }
-                None => {}
-            }
+    /// Adds what Python calls, and says whether the module lets itself be loaded on this CPU.
+    fn add_python_entries(&self, seeds: &mut Vec<Seed>, checked: Facts) -> bool {
+        let (context, entries) = (self.context, roots::python_entries(self.context.program));
+        seeds.extend(entries.set_up.iter().map(|&id| seed(id, Root::LoadHook, checked)));
+        let callees = |id: FunctionId| std::iter::once(id).chain(context.program.links(id).iter().filter_map(Link::local_callee));
+        let hooks = seeds.iter().filter(|seed| seed.1.root == Root::LoadHook).map(|seed| seed.0);
+        let near: FxHashSet<FunctionId> = hooks.flat_map(callees).collect();
+        if near.into_iter().flat_map(callees).any(|id| context.guards.gates(id).is_some_and(|gates| gates.raises)) {
+            return false;
         }
+        seeds.extend(entries.methods.iter().map(|&id| seed(id, Root::Method, checked)));
+        true
     }
 
-    /// Whether a constructor may end the process, or make it survive a fault, before later roots run.
-    fn may_divert(&self, id: FunctionId) -> bool {
-        let program = self.context.program;
-        let may_check = self.context.leads_to_check[id as usize] || self.context.guards.may_delegate;
-        let diverts = |role| role == Role::Exits || role == Role::Diverts || (role == Role::Fails && may_check);
-        let never_returns = |link: &crate::program::Link| matches!(link.callee(), Some(callee @ Callee::Local(_)) if program.never_returns(callee));
-        let stops_itself =
-            program.function(id).traits.contains(Traits::SYSTEM_CALL) || program.links(id).iter().any(never_returns);
-        program.reaches_role(Callee::Local(id), 3, &diverts) || (may_check && stops_itself)
-    }
-
-    fn exports(&self) -> Vec<FunctionId> {
-        let program = self.context.program;
-        let exports = program.image.exports.iter().filter(|_| program.image.entry.is_none());
-        let mut exports: Vec<_> = exports.filter_map(|export| program.starting_at(export.address)).collect();
-        exports.sort_unstable();
-        exports.dedup();
-        let unasked: FxHashSet<_> = self.context.roots.iter().map(|root| root.0).collect();
-        exports.retain(|id| !unasked.contains(id));
-        exports
-    }
-
-    fn is_routine(&self, id: FunctionId) -> bool {
-        !self.context.program.function(id).traits.contains(Traits::DELIBERATE)
-    }
-
-    fn flag_from_exports(&mut self, exports: &[FunctionId], checked: Facts) {
-        let (context, program) = (self.context, self.context.program);
-        let is_exported = |id: FunctionId| exports.binary_search(&id).is_ok();
-        let mut ordinary: FxHashSet<FunctionId> = exports.iter().copied().collect();
-        ordinary.retain(|&id| context.distances[id as usize] != 0 || context.guards.is_aware(id));
-        // An export that the file itself picks by pointer, or calls behind a check, is a kernel or a wrapper of one.
-        let pointed_to = program.image.pointers.iter().filter_map(|pointer| match pointer.target {
-            Target::Address(address) if !program.is_linkage_slot(pointer) => program.starting_at(address),
-            _ => None,
-        });
-        let taken = program
-            .ids()
-            .flat_map(|id| program.links(id))
-            .filter_map(|link| if let To::Takes(id) = link.to { Some(id) } else { None });
-        if context.guards.probes || context.guards.may_delegate {
-            pointed_to.chain(taken).for_each(|id| _ = ordinary.remove(&id));
-        }
-        let is_guarded = |id: FunctionId, caller: FunctionId| {
-            let mut calls = program.links(caller).iter().filter(|link| link.local_callee() == Some(id));
-            calls.any(|call| {
-                context.guards.gates(caller).at(program.function(caller).start + u64::from(call.site)).is_none()
-            })
-        };
-        let is_ordinary = |&&id: &&FunctionId| {
-            ordinary.contains(&id)
-                && (context.distances[id as usize] == u8::MAX
-                    || !context
-                        .callers
-                        .of(id)
-                        .iter()
-                        .take(16)
-                        .any(|&caller| context.guards.is_aware(caller) && is_guarded(id, caller)))
-        };
-        let walk = Walk::new(
-            context,
-            Pointers::None,
-            exports.iter().filter(is_ordinary).map(|&id| seed(id, Root::Export, checked)),
-        );
-        let counted = context.lacking - context.families.system;
-        let routine: Vec<bool> = program.ids().map(|id| self.is_routine(id)).collect();
-        self.flag(&walk, None, |id, facts| {
-            if facts != Facts::NONE || !is_exported(id) || routine[id as usize] { counted } else { FeatureSet::EMPTY }
-        });
-    }
-
-    fn flag_behind_pointers(&mut self, seeds: Vec<(FunctionId, Visit)>) {
-        let (context, program, families) = (self.context, self.context.program, self.context.families);
-        let walk = Walk::new(context, Pointers::All, seeds);
-        let counted = context.lacking - families.system;
+    fn flag_behind_pointers(&mut self, seeds: Vec<Seed>) {
+        let (context, program, counted) = (self.context, self.context.program, self.counted);
+        let exposed = LazyCell::new(|| Walk::new(context, Pointers::All, seeds));
         let unchecked = !context.guards.probes && !context.guards.may_delegate;
-        let baseline = if context.built_for_avx && context.lacking.contains_all(families.new_vector) {
-            counted
-        } else {
-            FeatureSet::EMPTY
-        };
-        self.judgement.raised_baseline = !baseline.is_empty();
-        self.flag(&walk, None, |id, facts| {
-            let routine = !program.function(id).traits.contains(Traits::DELIBERATE);
-            let from_outside = walk.visits[id as usize].is_some_and(|visit| {
-                visit.root == Root::Export
-                    && walk.path_to(id).iter().all(|&id| context.distances[id as usize] != u8::MAX)
+        let raised = baseline::raised_features(context) & counted;
+        self.judgement.raised_baseline = !raised.is_empty();
+        if unchecked || context.built_for_avx || !raised.is_empty() {
+            let walk: &Walk = &exposed;
+            self.flag(walk, None, |id, _| {
+                let is_exported_kernel = || walk.visits[id as usize].is_some_and(|visit| visit.root == Root::Export) && walk.way_back(id).all(|id| context.distances[id as usize] != FAR);
+                let flags_did_it = (unchecked || context.built_for_avx) && context.is_routine(id);
+                let nobody_checks = (unchecked && !is_exported_kernel()) || (context.built_for_avx && !context.guards.probes);
+                if flags_did_it || nobody_checks { counted } else { raised }
             });
-            if facts != Facts::NONE
-                || (unchecked && (routine || !from_outside))
-                || (context.built_for_avx && (routine || !context.guards.probes))
-            {
-                counted
-            } else {
-                baseline & counted
-            }
-        });
+        }
 
-        let is_old_vector =
-            |id| program.function(id).traits & (Traits::OLD_VECTOR | Traits::NEW_VECTOR) == Traits::OLD_VECTOR;
-        self.flag_from_anchors(&walk, is_old_vector, |id| program.function(id).traits.contains(Traits::NEW_VECTOR));
-        let is_old_scalar = |id| {
-            program.function(id).traits.contains(Traits::OLD_SCALAR)
-                && !program.function(id).features.intersects(families.new_scalar)
+        let (traits, features) = (|id| program.function(id).traits, |id| program.function(id).features);
+        let new_scalar = context.families.new_scalar;
+        self.flag_from(&exposed, |id| traits(id) & (Traits::OLD_VECTOR | Traits::NEW_VECTOR) == Traits::OLD_VECTOR, |id, _| traits(id).contains(Traits::NEW_VECTOR) && context.is_routine(id));
+        self.flag_from(&exposed, |id| traits(id).contains(Traits::OLD_SCALAR) && !features(id).intersects(new_scalar), |id, _| features(id).intersects(new_scalar) && context.is_routine(id));
+        // A function that tests the CPU is not itself chosen by a test.
+        self.flag_from(&exposed, |id| context.guards.gates(id).is_some_and(|gates| gates.tests_cpu), |_, facts| !context.guards.subject().features(facts).is_empty());
+    }
+
+    /// Flags the functions that `is_telling` and are called from exposed ones that `is_start`.
+    ///
+    /// Finding what is exposed is costly, so it is done only if all the starts together lead to something.
+    fn flag_from(&mut self, exposed: &LazyCell<Walk, impl FnOnce() -> Walk>, is_start: impl Fn(FunctionId) -> bool, is_telling: impl Fn(FunctionId, Facts) -> bool + Sync) {
+        let (context, counted) = (self.context, self.counted);
+        let counted = |id, facts| if is_telling(id, facts) { counted } else { FeatureSet::EMPTY };
+        let may_lead = |id: FunctionId| context.distances[id as usize] != FAR || context.guards.gates(id).is_some();
+        let starts: Vec<FunctionId> = context.program.ids().filter(|&id| may_lead(id) && is_start(id)).collect();
+        let trial = Walk::new(context, Pointers::None, starts.iter().map(|&id| seed(id, Root::Export, Facts::NONE)));
+        let counted_beyond = |walk: &Walk, id: FunctionId, facts| match walk.visits[id as usize].and_then(|visit| visit.from) {
+            None if facts == Facts::NONE => FeatureSet::EMPTY,
+            _ => counted(id, facts),
         };
-        self.flag_from_anchors(&walk, is_old_scalar, |id| {
-            program.function(id).features.intersects(families.new_scalar)
-        });
+        if !self.expose(&trial, |id, facts| counted_beyond(&trial, id, facts)).is_empty() {
+            let walk = Walk::new(context, Pointers::None, starts.iter().filter_map(|&id| Some(seed(id, exposed.visits[id as usize]?.root, Facts::NONE))));
+            self.flag(&walk, Some(exposed), |id, facts| counted_beyond(&walk, id, facts));
+        }
     }
 
-    /// Flags routine uses in functions built the new way that are called from functions built the old way.
-    fn flag_from_anchors(
-        &mut self,
-        exposed: &Walk,
-        is_old: impl Fn(FunctionId) -> bool,
-        is_new: impl Fn(FunctionId) -> bool + Sync,
-    ) {
-        let (context, program) = (self.context, self.context.program);
-        let anchors = exposed.order.iter().filter(|&&id| {
-            context.distances[id as usize] != u8::MAX && context.distances[id as usize] != 0 && is_old(id)
-        });
-        let anchors = anchors.filter_map(|&id| Some(seed(id, exposed.visits[id as usize]?.root, Facts::NONE)));
-        let walk = Walk::new(context, Pointers::None, anchors);
-        self.flag(&walk, Some(exposed), |id, _| {
-            match is_new(id) && !program.function(id).traits.contains(Traits::DELIBERATE) {
-                true => context.lacking - context.families.system,
-                false => FeatureSet::EMPTY,
-            }
-        });
+    /// `counted` gives the features that count in a function after some checks.
+    fn expose(&self, walk: &Walk, counted: impl Fn(FunctionId, Facts) -> FeatureSet + Sync) -> Vec<Exposure> {
+        let candidates: Vec<_> = walk.order.iter().filter(|&id| self.context.distances[*id as usize] == 0 && !self.flagged.contains(id)).collect();
+        candidates.into_par_iter().filter_map(|&id| Exposure::new(self.context, id, walk.visits[id as usize]?, |facts| counted(id, facts))).collect()
     }
 
-    /// Flags the visited functions. `counted` gives the features that count in a function after some checks.
+    /// Flags what `walk` has reached. Its seeds were themselves reached by the walk `earlier`.
     fn flag(&mut self, walk: &Walk, earlier: Option<&Walk>, counted: impl Fn(FunctionId, Facts) -> FeatureSet + Sync) {
-        let candidates =
-            walk.order.par_iter().filter(|&id| self.context.distances[*id as usize] == 0 && !self.flagged.contains(id));
-        let exposures: Vec<Exposure> =
-            candidates.filter_map(|&id| self.expose(id, walk.visits[id as usize]?, &counted)).collect();
-        for mut exposure in exposures {
-            let own = walk.path_to(exposure.function);
-            exposure.path = earlier.map(|earlier| earlier.path_to(own[0])).unwrap_or_default();
-            exposure.path.pop();
-            exposure.path.extend(own);
+        for mut exposure in self.expose(walk, counted) {
+            exposure.path = walk.way_back(exposure.function).take(LONGEST_PATH).collect();
+            if let Some((earlier, &start)) = earlier.zip(exposure.path.last()) {
+                exposure.path.extend(earlier.way_back(start).skip(1).take(LONGEST_PATH));
+            }
+            exposure.path.reverse();
             self.flagged.insert(exposure.function);
             self.judgement.exposures.push(exposure);
         }
-    }
-
-    fn expose(
-        &self,
-        id: FunctionId,
-        visit: Visit,
-        counted: &impl Fn(FunctionId, Facts) -> FeatureSet,
-    ) -> Option<Exposure> {
-        let (context, function) = (self.context, self.context.program.function(id));
-        let unchecked = counted(id, visit.facts);
-        let undecodable = function.traits.intersects(Traits::INVALID | Traits::UNRECOGNISED) && !unchecked.is_empty();
-        if !function.features.intersects(unchecked) && !undecodable && !context.guards.is_aware(id) {
-            return None;
-        }
-        let gates = context.guards.gates(id);
-        let mut exposure = Exposure {
-            function: id,
-            root: visit.root,
-            path: Vec::new(),
-            facts: visit.facts,
-            fault: None,
-            features: FeatureSet::EMPTY,
-            places: 0,
-            misread: None,
-            undecodable: None,
-        };
-        context.program.for_each_step(id, |step| {
-            let is_undecoded = matches!(step.flow, Flow::Invalid | Flow::Unrecognised);
-            let Some(facts) =
-                (is_undecoded || step.features.intersects(context.lacking)).then(|| gates.at(step.address)).flatten()
-            else {
-                return;
-            };
-            let lacking =
-                step.features & if facts == Facts::NONE { unchecked } else { counted(id, visit.facts | facts) };
-            if lacking.intersects(context.faulting) {
-                exposure.fault.get_or_insert((step.address, visit.facts | facts));
-                (exposure.features, exposure.places) =
-                    (exposure.features | (lacking & context.faulting), exposure.places + 1);
-            } else if !lacking.is_empty() {
-                exposure.misread.get_or_insert(step.address);
-            } else if is_undecoded && undecodable {
-                exposure.undecodable = Some(step.address);
-            }
-        });
-        (exposure.fault.is_some() || exposure.misread.is_some() || exposure.undecodable.is_some()).then_some(exposure)
     }
 }

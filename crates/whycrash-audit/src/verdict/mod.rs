@@ -10,22 +10,27 @@
 //! A pointer that leads straight to newer code is otherwise taken for dispatch.
 
 mod baseline;
+mod callers;
 mod certain;
+mod exports;
+mod exposure;
 mod grounds;
 mod roots;
 mod walk;
 
 use std::sync::OnceLock;
 
-use baseline::Callers;
-pub use grounds::{Exposure, Judgement};
+use callers::{Callers, FAR};
+pub use exposure::Exposure;
+pub use grounds::Judgement;
+use rayon::slice::ParallelSliceMut;
 use whycrash_binary::image::Target;
 use whycrash_isa::FeatureSet;
 
 use crate::families::Families;
-use crate::guards::{Guards, Subject};
+use crate::guards::{Closeness, Facts, Guards, Subject};
 use crate::machine::{Access, Traits};
-use crate::program::{FunctionId, Program, To};
+use crate::program::{FunctionId, Link, Program, To};
 use crate::report::Root;
 
 /// One program on one CPU.
@@ -37,75 +42,88 @@ pub struct Context<'a> {
     /// What is lacking, less what runs as something else.
     pub faulting: FeatureSet,
     pub roots: Vec<(FunctionId, Root)>,
-    callers: &'a Callers,
+    callers: Callers,
     /// For each function: how many direct calls away the nearest lacking or undecodable instruction is.
-    distances: &'a [u8],
-    /// For each function: whether it handles feature bits, or calls one that does.
-    leads_to_check: Vec<bool>,
+    distances: Vec<u8>,
+    /// For each function that holds lacking instructions, or is a thin wrapper of one: how close something with the
+    /// shape of a check must be to its call to be believed.
+    borders: Vec<Option<Closeness>>,
     built_for_avx: bool,
-    main: Option<FunctionId>,
-    is_python_module: bool,
     table_starts: OnceLock<Vec<u64>>,
 }
 
-/// Runs `work` with the analysis of `program` for a CPU that lacks `lacking`.
-pub fn analyse<T>(program: &Program<'_>, lacking: FeatureSet, work: impl FnOnce(&Context<'_>) -> T) -> T {
-    let (image, callers) = (program.image, Callers::new(program));
-    let families = Families::of(image.arch);
-    let distances = baseline::distances(program, &callers, |id| {
-        program.function(id).features.intersects(lacking)
-            || program.function(id).traits.intersects(Traits::INVALID | Traits::UNRECOGNISED)
-    });
-    let built_for_avx = baseline::is_built_for_avx(program);
-    let by_shape = !(built_for_avx && lacking.contains_all(families.new_vector));
-    let guards = Guards::new(program, Subject::new(image.arch, lacking, families.new_vector), &distances, by_shape);
-    let leads_to_check = baseline::distances(program, &callers, |id| guards.is_aware(id))
-        .iter()
-        .map(|&distance| distance != u8::MAX)
-        .collect();
-    let roots = roots::unasked(program);
-    let main = roots.last().filter(|root| root.1 == Root::Start).map(|root| root.0);
-    work(&Context {
-        program,
-        guards,
-        families,
-        lacking,
-        faulting: lacking - families.silent,
-        roots,
-        callers: &callers,
-        distances: &distances,
-        leads_to_check,
-        built_for_avx,
-        main,
-        is_python_module: image.exports.iter().any(|export| export.name.starts_with(b"PyInit_")),
-        table_starts: OnceLock::new(),
-    })
-}
+impl<'a> Context<'a> {
+    pub fn new(program: &'a Program<'a>, lacking: FeatureSet) -> Self {
+        let (arch, callers) = (program.image.arch, Callers::new(program));
+        let families = Families::of(arch);
+        let distances = callers.distances(|id| {
+            program.function(id).features.intersects(lacking) || program.function(id).traits.intersects(Traits::INVALID | Traits::UNRECOGNISED)
+        });
+        let follow = distances.contains(&0) || program.may_skip_xgetbv();
+        let mut context = Self {
+            program,
+            guards: Guards::new(program, Subject::new(arch, lacking, families.new_vector), follow),
+            families,
+            lacking,
+            faulting: lacking - families.silent,
+            roots: roots::unasked(program),
+            callers,
+            distances,
+            borders: Vec::new(),
+            built_for_avx: baseline::is_built_for_avx(program),
+            table_starts: OnceLock::new(),
+        };
+        context.borders = context.find_borders();
+        context
+    }
 
-impl Context<'_> {
+    /// Whether a function's newer instructions are only those that compilers scatter through ordinary code.
+    fn is_routine(&self, id: FunctionId) -> bool {
+        !self.program.function(id).traits.contains(Traits::DELIBERATE)
+    }
+
+    fn find_borders(&self) -> Vec<Option<Closeness>> {
+        const LARGEST_WRAPPER: u64 = 1024;
+        const MOST_CALLS_OF_WRAPPER: usize = 4;
+        let own = |id: FunctionId| match (self.distances[id as usize], self.is_routine(id)) {
+            (0, true) => (!self.built_for_avx).then_some(Closeness::Near),
+            (0, false) => Some(if self.guards.probes { Closeness::Distant } else { Closeness::Near }),
+            _ => None,
+        };
+        let mut borders: Vec<_> = self.program.ids().map(own).collect();
+        for distance in 1..=2 {
+            for id in self.program.ids().filter(|&id| self.distances[id as usize] == distance) {
+                let function = self.program.function(id);
+                if function.end - function.start <= LARGEST_WRAPPER && self.callers.of(id).len() <= MOST_CALLS_OF_WRAPPER {
+                    let wrapped = self.program.links(id).iter().filter_map(Link::local_callee).filter(|&callee| self.distances[callee as usize] < distance);
+                    borders[id as usize] = wrapped.filter_map(|callee| borders[callee as usize]).max();
+                }
+            }
+        }
+        borders
+    }
+
+    /// What has been checked when `id` follows `link` to `target`, or `None` if a check keeps the CPU from doing so.
+    fn gate(&self, id: FunctionId, link: &Link, target: FunctionId) -> Option<Facts> {
+        let address = self.program.function(id).start + u64::from(link.site);
+        let facts = self.guards.checked(id, address)?;
+        // Between two functions that the compiler has filled with the feature, no check is to be expected.
+        let border = self.borders[target as usize].filter(|&border| border == Closeness::Distant || self.distances[id as usize] != 0);
+        border.is_none_or(|border| self.guards.shape_before(id, address) < border).then_some(facts)
+    }
+
     pub fn holds_unrecognised_code(&self) -> bool {
         self.program.functions.iter().any(|function| function.traits.contains(Traits::UNRECOGNISED))
     }
 
     /// Whether a check leads to `id`: one closes a link to it or to a function that calls it, or picks its address.
     pub fn is_behind_check(&self, id: FunctionId) -> bool {
-        let program = self.program;
-        let distances = baseline::distances(program, self.callers, |other| other == id);
-        program.ids().filter(|&checker| self.guards.is_aware(checker) || distances[checker as usize] <= 2).any(
-            |checker| {
-                program.links(checker).iter().any(|link| {
-                    let closed = || {
-                        self.guards.gates(checker).at(program.function(checker).start + u64::from(link.site)).is_none()
-                    };
-                    match link.to {
-                        To::Takes(taken) => distances[taken as usize] != u8::MAX && self.guards.is_aware(checker),
-                        _ => {
-                            link.local_callee().is_some_and(|callee| distances[callee as usize] != u8::MAX) && closed()
-                        }
-                    }
-                })
-            },
-        )
+        let distances = self.callers.distances(|other| other == id);
+        let leads_there = |checker: FunctionId, link: &Link| match (link.to, link.local_callee()) {
+            (To::Takes(taken), _) => distances[taken as usize] != FAR && self.guards.gates(checker).is_some(),
+            (_, callee) => callee.is_some_and(|callee| distances[callee as usize] <= 2 && self.gate(checker, link, callee).is_none()),
+        };
+        self.program.ids().any(|checker| self.program.links(checker).iter().any(|link| leads_there(checker, link)))
     }
 
     /// The first address after `address` that code or data mentions.
@@ -113,20 +131,12 @@ impl Context<'_> {
         let starts = self.table_starts.get_or_init(|| {
             let (program, image) = (self.program, self.program.image);
             let links = program.ids().flat_map(|id| program.links(id));
-            let mut starts: Vec<u64> = links
-                .filter_map(|link| if let To::Data(Access::Address, address) = link.to { Some(address) } else { None })
-                .collect();
-            starts.extend(image.pointers.iter().filter_map(|pointer| {
-                if let Target::Address(address) = pointer.target { Some(address) } else { None }
-            }));
+            let mut starts: Vec<u64> = links.filter_map(|link| if let To::Data(Access::Address, address) = link.to { Some(address) } else { None }).collect();
+            starts.extend(image.pointers.iter().filter_map(|pointer| if let Target::Address(address) = pointer.target { Some(address) } else { None }));
             starts.extend(image.segments.iter().map(|segment| segment.addresses.end));
-            let slots = image
-                .pointers
-                .first()
-                .zip(image.pointers.last())
-                .map_or(0..0, |(first, last)| first.slot..last.slot + 1);
+            let slots = image.pointers.first().zip(image.pointers.last()).map_or(0..0, |(first, last)| first.slot..last.slot + 1);
             starts.retain(|start| slots.contains(start) && image.code_at(*start).is_none());
-            rayon::slice::ParallelSliceMut::par_sort_unstable(&mut starts[..]);
+            starts.par_sort_unstable();
             starts.dedup();
             starts
         });

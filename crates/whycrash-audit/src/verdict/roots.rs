@@ -1,7 +1,8 @@
 //! Where control enters an image.
 
-use whycrash_binary::image::{Format, Image, Target};
+use whycrash_binary::image::{Format, Image, Pointer, Target};
 
+use super::walk::Visit;
 use crate::machine::Access;
 use crate::platform::Role;
 use crate::program::{FunctionId, Program, To};
@@ -85,25 +86,52 @@ fn function_at(program: &Program<'_>, slot: u64) -> Option<FunctionId> {
     program.starting_at(address_at(program.image, slot)?)
 }
 
-/// Whether the function pointer at `slot` is one that Python calls with no check: a method, or a step of creating a module.
-pub fn is_python_entry(image: &Image<'_>, slot: u64) -> bool {
+/// What Python calls through a module's tables, with no check of its own.
+#[derive(Default)]
+pub struct PythonEntries {
+    /// The steps that create the module.
+    pub set_up: Vec<FunctionId>,
+    pub methods: Vec<FunctionId>,
+}
+
+pub fn python_entries(program: &Program<'_>) -> PythonEntries {
+    /// Where `m_slots` is in a `PyModuleDef`, and the highest slot that holds a function: `Py_mod_exec`.
+    const SLOTS: u64 = 72;
+    const EXECUTE: u64 = 2;
+    let (image, mut entries) = (program.image, PythonEntries::default());
+    let hooks = image.exports.iter().filter(|export| export.name.starts_with(b"PyInit_"));
+    let hooks: Vec<_> = hooks.filter_map(|export| program.starting_at(export.address)).collect();
+    if hooks.is_empty() {
+        return entries;
+    }
+    let definitions = hooks.iter().flat_map(|&id| program.links(id).iter().take(8));
+    for definition in definitions.filter_map(|link| if let To::Data(Access::Address, address) = link.to { Some(address) } else { None }) {
+        let slots = address_at(image, definition + SLOTS).into_iter().flat_map(|first| (0..8).map(move |index| first.wrapping_add(16 * index)));
+        let slots = slots.map_while(|slot| image.word_at(slot).filter(|kind| (1..16).contains(kind)).map(|kind| (kind, slot)));
+        entries.set_up.extend(slots.filter(|slot| slot.0 <= EXECUTE).filter_map(|slot| function_at(program, slot.1 + 8)));
+    }
+    let follows_name = |pair: &&[Pointer]| pair[0].slot + 8 == pair[1].slot && is_method(image, pair[0].target, pair[1].slot);
+    entries.methods = image.pointers.windows(2).filter(follows_name).filter_map(|pair| function_at(program, pair[1].slot)).collect();
+    entries
+}
+
+/// Whether `name` and the pointer at `slot` start a `PyMethodDef`.
+fn is_method(image: &Image<'_>, name: Target, slot: u64) -> bool {
     /// The `METH_*` flags that say how arguments are passed, and all of them.
     const CONVENTIONS: u64 = 0x8d;
     const METHOD_FLAGS: u64 = 0x2ff;
-    let Some(before) = slot.checked_sub(8) else { return false };
-    let is_text = |address: u64| {
-        image.code_at(address).is_none() && image.bytes_at(address).first().is_some_and(u8::is_ascii_graphic)
-    };
-    let number = |slot: u64| image.word_at(slot).filter(|_| image.pointer_at(slot).is_none());
-    let is_method = address_at(image, before).is_some_and(is_text)
-        && number(slot + 8).is_some_and(|flags| flags & CONVENTIONS != 0 && flags & !METHOD_FLAGS == 0)
-        && (number(slot + 16) == Some(0) || address_at(image, slot + 16).is_some());
-    // `Py_mod_create` or `Py_mod_exec`, and then another slot or the end of the list.
-    is_method || (matches!(number(before), Some(1 | 2)) && matches!(number(slot + 8), Some(0..=4)))
+    let is_text = |address: u64| image.code_at(address).is_none() && image.bytes_at(address).first().is_some_and(u8::is_ascii_graphic);
+    image.word_at(slot + 8).is_some_and(|flags| flags & CONVENTIONS != 0 && flags & !METHOD_FLAGS == 0)
+        && image.pointer_at(slot + 8).is_none()
+        && matches!(name, Target::Address(name) if is_text(name))
+        && (image.word_at(slot + 16) == Some(0) || address_at(image, slot + 16).is_some())
 }
 
 /// Whether the function at `index` of `id`'s links is handed to something that will call it.
-pub fn is_callback(program: &Program<'_>, id: FunctionId, index: usize) -> bool {
+pub fn is_callback(program: &Program<'_>, id: FunctionId, index: usize, visit: Visit) -> bool {
+    /// A `main` this short only hands the real one to a runtime, as Rust's does.
+    const LONGEST_SHIM: u64 = 96;
+    let is_shim = visit.root == Root::Start && visit.from.is_none() && program.function(id).end - program.function(id).start <= LONGEST_SHIM;
     let next_call = program.links(id)[index..].iter().take(6).find_map(|link| link.callee());
-    next_call.is_some_and(|callee| program.role(callee) == Some(Role::CallsBack))
+    is_shim || next_call.is_some_and(|callee| program.role(callee) == Some(Role::CallsBack))
 }

@@ -5,20 +5,23 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashSet;
 use whycrash_binary::image::Target;
 
+use super::callers::FAR;
 use super::{Context, roots};
-use crate::guards::Facts;
+use crate::guards::{Closeness, Facts};
 use crate::machine::Access;
-use crate::program::{FunctionId, To};
+use crate::program::{FunctionId, Link, To};
 use crate::report::Root;
 
-/// Which function pointers a walk follows.
+/// After so many unchecked calls of routine code, a walk stops looking for the shape of a check in front of others.
+const CONVINCING_CALLS: usize = 100;
+
+/// Which function pointers a walk follows. All follow those that are picked after a test that the CPU passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pointers {
-    /// None, except those picked after a test that the CPU passes.
     None,
-    /// Also those that something is sure to call: Python methods, thread functions, Rust's `main`.
+    /// Those that something is sure to call: thread functions, and what `main` hands to a runtime.
     Certain,
-    /// Also all that are not taken beside a test of the CPU.
+    /// All that are not taken beside a test of the CPU.
     All,
 }
 
@@ -31,6 +34,12 @@ pub struct Visit {
     pub facts: Facts,
 }
 
+pub type Seed = (FunctionId, Visit);
+
+pub fn seed(id: FunctionId, root: Root, facts: Facts) -> Seed {
+    (id, Visit { from: None, root, facts })
+}
+
 pub struct Walk {
     pub visits: Vec<Option<Visit>>,
     /// The visited functions: the nearest first, and those behind a passed check last.
@@ -40,26 +49,18 @@ pub struct Walk {
 struct Walker<'a> {
     context: &'a Context<'a>,
     pointers: Pointers,
-    queues: [VecDeque<(FunctionId, Visit)>; 2],
+    /// With no check on the way, and with one.
+    queues: [VecDeque<Seed>; 2],
     queued: Vec<[bool; 2]>,
     tables: FxHashSet<u64>,
+    unchecked_calls: usize,
 }
 
 impl Walk {
-    pub fn new(
-        context: &Context<'_>,
-        pointers: Pointers,
-        seeds: impl IntoIterator<Item = (FunctionId, Visit)>,
-    ) -> Self {
+    pub fn new(context: &Context<'_>, pointers: Pointers, seeds: impl IntoIterator<Item = Seed>) -> Self {
         let count = context.program.functions.len();
         let mut walk = Self { visits: vec![None; count], order: Vec::new() };
-        let mut walker = Walker {
-            context,
-            pointers,
-            queues: Default::default(),
-            queued: vec![[false; 2]; count],
-            tables: FxHashSet::default(),
-        };
+        let mut walker = Walker { context, pointers, queues: Default::default(), queued: vec![[false; 2]; count], tables: FxHashSet::default(), unchecked_calls: 0 };
         seeds.into_iter().for_each(|(id, visit)| walker.reach(id, visit));
         while let Some((id, visit)) = walker.queues.iter_mut().find_map(VecDeque::pop_front) {
             if walk.visits[id as usize].is_none() {
@@ -71,62 +72,60 @@ impl Walk {
         walk
     }
 
-    /// The functions from a seed to `id`.
-    pub fn path_to(&self, id: FunctionId) -> Vec<FunctionId> {
-        let mut path: Vec<_> = std::iter::successors(Some(id), |&id| self.visits[id as usize]?.from).collect();
-        path.reverse();
-        path
+    /// The functions from `id` back to a seed.
+    pub fn way_back(&self, id: FunctionId) -> impl Iterator<Item = FunctionId> {
+        std::iter::successors(Some(id), |&id| self.visits[id as usize]?.from)
     }
 }
 
 impl Walker<'_> {
     fn reach(&mut self, id: FunctionId, visit: Visit) {
         let queue = usize::from(visit.facts != Facts::NONE);
-        let matters = self.pointers != Pointers::None
-            || self.context.distances[id as usize] != u8::MAX
-            || self.context.leads_to_check[id as usize];
-        if matters && !std::mem::replace(&mut self.queued[id as usize][queue], true) {
+        if !std::mem::replace(&mut self.queued[id as usize][queue], true) {
             self.queues[queue].push_back((id, visit));
         }
     }
 
     fn expand(&mut self, id: FunctionId, visit: Visit) {
-        let (program, gates) = (self.context.program, self.context.guards.gates(id));
-        let onward = |facts| Visit { from: Some(id), root: visit.root, facts };
-        for selection in &gates.selections {
-            self.reach(selection.function, onward(visit.facts | selection.facts));
+        let (context, program) = (self.context, self.context.program);
+        let (gates, onward) = (context.guards.gates(id), Visit { from: Some(id), ..visit });
+        for selection in gates.iter().flat_map(|gates| &gates.selections) {
+            self.reach(selection.function, Visit { facts: visit.facts | selection.facts, ..onward });
         }
         // A function that tests the CPU takes the addresses of all its candidates, often before the test.
-        let follows_pointers = self.pointers != Pointers::None;
-        let chooses = self.context.guards.is_aware(id)
-            && (gates.tests_cpu || visit.root == Root::Resolver || self.pointers == Pointers::All);
+        let chooses = gates.is_some_and(|gates| gates.tests_cpu) || (visit.root == Root::Resolver && visit.from.is_none());
+        let pointers = if chooses { Pointers::None } else { self.pointers };
         for (index, link) in program.links(id).iter().enumerate() {
-            if link.local_callee().is_none() && !(follows_pointers && matches!(link.to, To::Takes(_) | To::Data(..))) {
-                continue;
-            }
-            let Some(facts) = gates.at(program.function(id).start + u64::from(link.site)) else { continue };
-            match link.to {
-                To::Takes(taken) if Some(id) == self.context.main || roots::is_callback(program, id, index) => {
-                    if !chooses {
-                        self.reach(taken, onward(visit.facts | facts));
-                    }
+            match (link.to, link.local_callee()) {
+                (_, Some(callee)) if self.pointers != Pointers::None || context.distances[callee as usize] != FAR => self.follow(id, link, callee, onward),
+                (To::Takes(taken), _) if pointers != Pointers::None && roots::is_callback(program, id, index, visit) => self.follow(id, link, taken, onward),
+                (To::Takes(taken), _) if pointers == Pointers::All => self.follow(id, link, taken, Visit { facts: Facts::NONE, ..onward }),
+                (To::Data(access, address), _) if pointers == Pointers::All && access != Access::Write => {
+                    self.expand_table(access, address, Visit { facts: Facts::NONE, ..onward });
                 }
-                To::Takes(taken) if self.pointers == Pointers::All && !chooses => {
-                    self.reach(taken, onward(Facts::NONE))
-                }
-                To::Data(access, address)
-                    if access != Access::Write
-                        && (self.context.is_python_module || (self.pointers == Pointers::All && !chooses)) =>
-                {
-                    self.expand_table(access, address, onward(visit.facts | facts), chooses);
-                }
-                _ => link.local_callee().into_iter().for_each(|callee| self.reach(callee, onward(visit.facts | facts))),
+                _ => {}
             }
         }
     }
 
+    fn follow(&mut self, id: FunctionId, link: &Link, target: FunctionId, visit: Visit) {
+        let context = self.context;
+        if self.queued[target as usize][0] {
+            return;
+        }
+        let is_routine = context.borders[target as usize] == Some(Closeness::Near);
+        let facts = match is_routine && self.unchecked_calls >= CONVINCING_CALLS {
+            true => context.guards.checked(id, context.program.function(id).start + u64::from(link.site)),
+            false => context.gate(id, link, target),
+        };
+        if let Some(facts) = facts {
+            self.unchecked_calls += usize::from(is_routine && link.callee().is_some());
+            self.reach(target, Visit { facts: visit.facts | facts, ..visit });
+        }
+    }
+
     /// Follows the pointers of a table, which is taken to end where the next address that anything mentions is.
-    fn expand_table(&mut self, access: Access, address: u64, visit: Visit, only_certain: bool) {
+    fn expand_table(&mut self, access: Access, address: u64, visit: Visit) {
         let (program, image) = (self.context.program, self.context.program.image);
         let mut pending = vec![(address, access == Access::Address)];
         while let Some((address, whole)) = pending.pop() {
@@ -137,14 +136,9 @@ impl Walker<'_> {
             for pointer in image.pointers_in(address..end) {
                 let Target::Address(target) = pointer.target else { continue };
                 match program.starting_at(target) {
-                    Some(id) if self.context.is_python_module && roots::is_python_entry(image, pointer.slot) => {
-                        self.reach(id, visit)
-                    }
-                    Some(id) if self.pointers == Pointers::All && !only_certain => {
-                        self.reach(id, Visit { facts: Facts::NONE, ..visit })
-                    }
+                    Some(id) => self.reach(id, visit),
                     None if image.code_at(target).is_none() => pending.push((target, true)),
-                    _ => {}
+                    None => {}
                 }
             }
         }

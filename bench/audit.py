@@ -1,0 +1,69 @@
+"""The audit of node beside lsx86features, and its growth on libraries of up to 500 MB."""
+
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from harness import WHYCRASH, Comparison, measure, shell, workload
+
+SIZES_MB: tuple[int, ...] = (5, 50, 500)
+
+# 1 KiB of scalar code that calls its neighbour. Every 16th function also has an AVX2 kernel behind a check.
+LIBRARY: str = r"""
+.intel_syntax noprefix
+.altmacro
+.macro function number, next
+.p2align 10
+f\number: .cfi_startproc
+  push rbx
+  .rept 58
+  mov rax, [rdi + 8]; add rax, rsi; movups [rdx], xmm0; test eax, eax; js 1f
+  .endr
+  .if \number & 15 == 0
+  test byte ptr [rip + features], 32; jz 2f; call k\number
+  .endif
+2: call f\next
+1: pop rbx; ret
+  .cfi_endproc
+  .if \number & 15 == 0
+k\number: .cfi_startproc
+  vpaddd ymm0, ymm0, ymm1; ret
+  .cfi_endproc
+  .endif
+.endm
+.text
+.globl api; .type api, @function
+api: push rbx; mov eax, 7; xor ecx, ecx; cpuid; mov [rip + features], ebx; pop rbx; jmp f0
+.set index, 0
+.rept COUNT
+function %index, %(index + 1)
+.set index, index + 1
+.endr
+.macro last number
+f\number: ret
+.endm
+last %index
+.lcomm features, 4
+.section .note.GNU-stack
+"""
+
+
+def make_library(megabytes: int, folder: Path) -> None:
+    """Assembles one part of 5 MB, and links as many renamed copies as the size takes."""
+    (folder / "part.s").write_text(LIBRARY.replace("COUNT", "4500"))
+    copies = " ".join(f"objcopy --redefine-sym api=api{copy} part.o {copy}.copy.o;" for copy in range(megabytes // 5))
+    shell(f"set -e; as part.s -o part.o; {copies} cc -shared -s *.copy.o -o library.so; rm *.o", folder)
+
+
+def compare() -> Iterator[Comparison]:
+    node = Path(shutil.which("node") or "node").resolve(strict=True)
+    peer = workload("lsx86features", partial(shell, "cargo install --quiet --root . lsx86features --version 0.3.1"))
+    ours = measure([WHYCRASH, "audit", node, "--cpu", "nehalem"], runs=9)
+    theirs = measure([peer / "bin/lsx86features", node])
+    yield Comparison("Audit node", ours, "lsx86features", theirs, target=5, note=f"{node.stat().st_size / 1e6:.0f} MB")
+    for megabytes in SIZES_MB:
+        library = workload(f"audit-{megabytes}", partial(make_library, megabytes)) / "library.so"
+        timing = measure([WHYCRASH, "audit", library, "--cpu", "nehalem"], runs=3)
+        size = library.stat().st_size / 1e6
+        yield Comparison(f"Audit a {size:.0f} MB library", timing, note=f"{timing.cpu * 1000 / size:.1f} CPU ms per MB")

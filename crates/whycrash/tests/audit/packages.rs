@@ -1,0 +1,138 @@
+//! Folders, archives and container images.
+
+use std::fs;
+use std::io::{Cursor, Write};
+
+use serde_json::{Value, json};
+
+use crate::build::{LIBRARY, build, crashing_library, plain_library};
+use crate::{audit_with, each};
+
+type Members<'a> = &'a [(&'a str, &'a [u8])];
+
+pub fn zip(members: Members<'_>) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, bytes) in members {
+        archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+fn tar_header(size: u64) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(size);
+    header
+}
+
+pub fn tar(members: Members<'_>) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, bytes) in members {
+        archive.append_data(&mut tar_header(bytes.len() as u64), name, *bytes).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn debian(data: &[u8]) -> Vec<u8> {
+    let mut package = b"!<arch>\n".to_vec();
+    for (name, bytes) in [("debian-binary", &b"2.0\n"[..]), ("data.tar.gz", data)] {
+        writeln!(package, "{name:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`", 0, 0, 0, 644, bytes.len()).unwrap();
+        package.extend(bytes);
+    }
+    package
+}
+
+fn audit_bytes(bytes: &[u8], options: &[&str]) -> (i32, Value) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("package"), bytes).unwrap();
+    audit_with(&folder.path().join("package"), &[&["--cpu", "nehalem"], options].concat())
+}
+
+/// Each file's path inside the package, and its verdict.
+fn verdicts(report: &Value) -> Vec<String> {
+    let files = each(&report["files"], "path").into_iter().zip(each(&report["files"], "verdict"));
+    files.map(|(path, verdict)| format!("{} {verdict}", path.split_once('!').unwrap().1)).collect()
+}
+
+fn libraries() -> [Vec<u8>; 2] {
+    [crashing_library(), plain_library()].map(|path| fs::read(path).unwrap())
+}
+
+#[test]
+fn every_kind_of_package_is_read() {
+    let [crashing, plain] = libraries();
+    let members: Members<'_> = &[("lib/a.so", &crashing), ("lib/b.so", &plain), ("notes.txt", b"MZ is not a program")];
+    for package in [zip(members), tar(members), gzip(&tar(members)), debian(&gzip(&tar(members)))] {
+        let (status, report) = audit_bytes(&package, &[]);
+        assert_eq!((status, verdicts(&report)), (1, vec!["lib/a.so will-crash".to_owned(), "lib/b.so compatible".to_owned()]));
+    }
+    let conda = zip(&[("pkg.tar.zst", &zstd::encode_all(&tar(&members[..1])[..], 1).unwrap())]);
+    assert_eq!(verdicts(&audit_bytes(&conda, &[]).1), ["pkg.tar.zst!lib/a.so will-crash"]);
+}
+
+#[test]
+fn an_image_shows_only_what_its_top_layer_sees() {
+    let [crashing, plain] = libraries();
+    let lower = gzip(&tar(&["deleted.so", "replaced.so", "kept.so", "emptied/old.so", "removed/old.so"].map(|name| (name, &crashing[..]))));
+    let upper = tar(&[("emptied/new.so", &plain), ("emptied/.wh..wh..opq", b""), (".wh.deleted.so", b""), (".wh.removed", b""), ("replaced.so", &plain)]);
+    let docker = json!([{"Layers": ["1/layer.tar", "2/layer.tar"]}]).to_string();
+    let layer = |digest| json!({"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": digest});
+    let manifest = json!({"layers": [layer("sha256:1"), layer("sha256:2")]}).to_string();
+    let index = json!({"manifests": [{"digest": "sha256:3"}]}).to_string();
+    let saved = tar(&[("1/layer.tar", &lower), ("2/layer.tar", &upper), ("manifest.json", docker.as_bytes())]);
+    let oci = tar(&[("blobs/sha256/1", &lower), ("blobs/sha256/2", &upper), ("blobs/sha256/3", manifest.as_bytes()), ("index.json", index.as_bytes())]);
+    for image in [gzip(&saved), saved, oci] {
+        assert_eq!(verdicts(&audit_bytes(&image, &[]).1), ["emptied/new.so compatible", "kept.so will-crash", "replaced.so compatible"]);
+    }
+}
+
+#[test]
+fn a_file_fails_with_the_library_that_ships_beside_it() {
+    let library = build(&format!("{LIBRARY} -Wl,-soname,libfast.so"), "CONSTRUCTOR set_up(void) { kernel(); word = 1; }");
+    let flags = format!("{LIBRARY} -Wl,--no-as-needed,{} -Wl,-rpath,$ORIGIN/../libs", library.display());
+    let [module, library] = [build(&flags, "void api(void) {}"), library].map(|path| fs::read(path).unwrap());
+    let members: Members<'_> = &[("app/module.so", &module), ("libs/libfast.so", &library)];
+    assert_eq!(verdicts(&audit_bytes(&zip(members), &[]).1), ["app/module.so will-crash", "libs/libfast.so will-crash"]);
+    assert_eq!(audit_bytes(&zip(members), &["--ignore", "libfast.so=imported after a check"]).0, 0);
+    assert_eq!(verdicts(&audit_bytes(&zip(&members[..1]), &[]).1), ["app/module.so compatible"]);
+
+    let folder = tempfile::tempdir().unwrap();
+    tar::Archive::new(&tar(members)[..]).unpack(&folder).unwrap();
+    for path in [folder.path().to_owned(), folder.path().join("app/module.so")] {
+        assert_eq!(each(&audit_with(&path, &["--cpu", "nehalem"]).1["files"], "verdict"), ["will-crash", "will-crash"]);
+    }
+}
+
+#[test]
+fn a_library_for_a_newer_level_is_left_to_the_loader() {
+    let [crashing, plain] = libraries();
+    let (status, report) = audit_bytes(&tar(&[("lib/glibc-hwcaps/x86-64-v3/a.so", &crashing), ("lib/a.so", &plain)]), &[]);
+    assert_eq!((status, each(&report["skipped"], "reason")), (0, vec!["the loader picks it only on x86-64-v3"]));
+}
+
+#[test]
+fn one_damaged_member_costs_only_itself() {
+    let [crashing, _] = libraries();
+    let (status, report) = audit_bytes(&zip(&[("cut.so", &crashing[..300]), ("whole.so", &crashing)]), &[]);
+    assert_eq!((status, verdicts(&report)), (2, vec!["whole.so will-crash".to_owned()]));
+    assert!(each(&report["errors"], "path")[0].ends_with("!cut.so"));
+}
+
+#[test]
+fn limits_are_reported() {
+    let [_, plain] = libraries();
+    let nested = (0..5).fold(plain.clone(), |inner, _| zip(&[("inner", &inner)]));
+    let mut huge = tar_header(1 << 40);
+    huge.set_path("huge").unwrap();
+    huge.set_cksum();
+    for (member, limit) in [(nested, "nested deeper than the limit"), (gzip(huge.as_bytes()), "more than the limit of 32 GiB")] {
+        let (status, report) = audit_bytes(&zip(&[("member", &member), ("a.so", &plain)]), &[]);
+        assert!(status == 2 && each(&report["errors"], "reason")[0].contains(limit), "{report}");
+    }
+}

@@ -1,0 +1,256 @@
+//! Each way of guarding an instruction, and its near miss. The emulator confirms which of them fault.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::build::{LIBRARY, build_with};
+use crate::{audit, each, support};
+
+const SIGILL: i32 = 4;
+
+#[derive(Clone, Copy)]
+struct Shape {
+    name: &'static str,
+    source: &'static str,
+    /// A second part, and the flags that only it is built with.
+    newer: Option<(&'static str, &'static str)>,
+    flags: &'static str,
+    cpu: &'static str,
+    verdict: &'static str,
+    /// The kind of its first finding, or nothing.
+    finding: &'static str,
+}
+
+const fn shape(name: &'static str, verdict: &'static str, finding: &'static str, source: &'static str) -> Shape {
+    Shape { name, source, newer: None, flags: "", cpu: "nehalem", verdict, finding }
+}
+
+const fn guarded(name: &'static str, source: &'static str) -> Shape {
+    shape(name, "guarded", "", source)
+}
+
+impl Shape {
+    const fn flags(self, flags: &'static str) -> Self {
+        Self { flags, ..self }
+    }
+
+    const fn on(self, cpu: &'static str) -> Self {
+        Self { cpu, ..self }
+    }
+
+    const fn with(self, flags: &'static str, source: &'static str) -> Self {
+        Self { newer: Some((source, flags)), ..self }
+    }
+
+    fn build(&self, target: &Target, extra: &str) -> PathBuf {
+        let parts: Vec<_> = [(self.source, "")].into_iter().chain(self.newer).collect();
+        build_with(target.compiler, &format!("{} {} {extra}", target.baseline, self.flags), &parts)
+    }
+
+    fn check(&self, target: &Target, extra: &str) -> Option<String> {
+        let file = audit(&self.build(target, extra), self.cpu);
+        let found = (file["verdict"].as_str().unwrap(), each(&file["findings"], "kind").first().copied().unwrap_or(""));
+        (found != (self.verdict, self.finding)).then(|| format!("{} {extra}: {found:?} {}", self.name, self.build(target, extra).display()))
+    }
+
+    fn faults(&self, target: &Target) -> bool {
+        let mut emulator = Command::new(target.emulator[0]);
+        emulator.args(&target.emulator[1..]).args(["-cpu", match self.cpu {
+            "nehalem" => "Nehalem",
+            "sandybridge" => "SandyBridge",
+            "haswell" => "Haswell",
+            "core2" => "Conroe",
+            other => other,
+        }]);
+        if self.flags.contains("-shared") {
+            emulator.arg(support::compile(target.compiler, &support::test_file("audit/programs/loader.c"), &["-ldl"]));
+        }
+        let folder = tempfile::tempdir().unwrap();
+        emulator.arg(self.build(target, "")).current_dir(&folder).output().unwrap().status.signal() == Some(SIGILL)
+    }
+}
+
+struct Target {
+    compiler: &'static str,
+    baseline: &'static str,
+    emulator: &'static [&'static str],
+}
+
+const X86: Target = Target { compiler: "cc", baseline: "-march=x86-64", emulator: &["qemu-x86_64"] };
+const ARM: Target = Target { compiler: "aarch64-linux-gnu-gcc", baseline: "", emulator: &["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"] };
+
+const PROVIDER: &str = "APART static void read_setting(void) { real = real / 2; }
+    void provider_start(void) { read_setting(); __builtin_cpu_init(); if (__builtin_cpu_supports(\"avx2\")) kernel(); }";
+const WORK: &str = "void work(void) { plain(); word = 1; }";
+const CALLS_WORK: &str = "void work(void); void api(void) { plain(); work(); word = 2; }";
+const AVX_CHECK_FOR_AVX2: &str = "int main(void) { if (__builtin_cpu_supports(\"avx\")) kernel(); else plain(); return 0; }";
+
+#[rustfmt::skip]
+const GUARDS: &[Shape] = &[
+    guarded("cpuid", "int main(void) { if (has_avx2()) kernel(); else plain(); return 0; }"),
+    guarded("builtin", "int main(void) { if (__builtin_cpu_supports(\"avx2\")) kernel(); return 0; }"),
+    guarded("cached word", "static int fast; CONSTRUCTOR detect(void) { fast = has_avx2(); }
+        int main(void) { if (fast) kernel(); return 0; }"),
+    guarded("cleared word", "static int fast = 1; CONSTRUCTOR detect(void) { if (!has_avx2()) fast = 0; }
+        APART static void step(void) { if (fast) kernel(); else plain(); } int main(void) { step(); return 0; }"),
+    guarded("lazy getter", "APART static int level(void) { static int known; if (!known) known = 1 + has_avx2(); return known; }
+        int main(void) { if (level() > 1) kernel(); return 0; }"),
+    guarded("ifunc", "static void *pick(void) { return has_avx2() ? kernel : plain; }
+        void chosen(void) __attribute__((ifunc(\"pick\"))); int main(void) { chosen(); return 0; }"),
+    guarded("table", "static void (*volatile table[1])(void) = {plain}; CONSTRUCTOR fill(void) { if (has_avx2()) table[0] = kernel; }
+        int main(void) { table[0](); return 0; }"),
+    guarded("context flag", "struct context { long size; int fast; };
+        APART struct context *make(void) { struct context *made = malloc(16); made->fast = has_avx2(); return made; }
+        APART void run(struct context *context) { if (context->fast) shifts(); else plain(); }
+        int main(void) { run(make()); return 0; }"),
+    guarded("message and exit", "int main(void) { if (!has_avx2()) { puts(\"needs AVX2\"); exit(1); } kernel(); return 0; }"),
+    guarded("exit in a helper", "APART static void insist(void) { if (!has_avx2()) { puts(\"needs AVX2\"); exit(1); } }
+        void work(void); int main(void) { insist(); work(); return 0; }").with("-mavx2", WORK),
+    shape("exit in a constructor", "guarded", "refusal", "CONSTRUCTOR insist(void) { if (!has_avx2()) { puts(\"needs AVX2\"); exit(1); } }")
+        .with("-mavx2", "int main(void) { plain(); return 0; }"),
+    guarded("right check", "int main(void) { if (__builtin_cpu_supports(\"avx2\")) kernel(); return 0; }").on("sandybridge"),
+    guarded("check that this CPU fails", AVX_CHECK_FOR_AVX2),
+    guarded("exported kernel", "FOR(\"avx2\") void add_fast(void) { numbers = numbers + numbers; } void api(void) { plain(); }").flags(LIBRARY),
+    guarded("checked provider", "void work(void); void api(void) { plain(); if (has_avx2()) work(); word = 2; }")
+        .with("-mavx2 -fvisibility=hidden", WORK).flags(LIBRARY),
+];
+
+#[rustfmt::skip]
+const FAULTS: &[Shape] = &[
+    shape("main", "will-crash", "unavoidable", "int main(void) { puts(\"starting\"); kernel(); return 0; }"),
+    shape("main without relocations", "will-crash", "unavoidable", "int main(void) { kernel(); return 0; }").flags("-no-pie -fno-pie"),
+    shape("constructor before the check", "will-crash", "unavoidable", "void work(void); void api(void) { if (has_avx2()) work(); }")
+        .with("-mavx2", "CONSTRUCTOR calibrate(void) { plain(); word = 1; } void work(void) { kernel(); }").flags(LIBRARY),
+    shape("provider before its check", "may-crash", "unguarded", "void provider_start(void); void api(void) { provider_start(); word = 2; }")
+        .with("-mavx2", PROVIDER).flags(LIBRARY),
+    shape("part of a library", "may-crash", "unguarded", CALLS_WORK).with("-mavx2", WORK).flags(LIBRARY),
+    shape("whole library", "may-crash", "unguarded", "void api(void) { real = real / 3; }").flags("-shared -fPIC -mavx2"),
+    shape("warning without exit", "may-crash", "unguarded", "int main(void) { if (!has_avx2()) perror(\"slow\"); kernel(); return 0; }"),
+    shape("flag that is not about the CPU", "may-crash", "unguarded", "static volatile int wanted;
+        APART static void want(void) { wanted = 1; } APART static void step(void) { if (wanted) kernel(); else plain(); }
+        APART void report(void) { word = has_avx2(); } int main(void) { want(); step(); return 0; }"),
+    shape("vendor test", "may-crash", "unguarded", "int main(void) { unsigned a, b, c, d; __cpuid(0, a, b, c, d); if (b != 1) kernel(); return 0; }"),
+    shape("wrong builtin", "may-crash", "wrong-check", AVX_CHECK_FOR_AVX2).on("sandybridge"),
+    shape("wrong bit", "may-crash", "wrong-check", "static int fast;
+        CONSTRUCTOR detect(void) { unsigned a, b, c, d; __cpuid(1, a, b, c, d); fast = c >> 28 & 1; }
+        int main(void) { if (fast) kernel(); return 0; }").on("sandybridge"),
+    shape("wrong resolver", "may-crash", "wrong-check", "static void *pick(void) { __builtin_cpu_init(); return __builtin_cpu_supports(\"avx\") ? kernel : plain; }
+        void chosen(void) __attribute__((ifunc(\"pick\"))); int main(void) { chosen(); return 0; }").on("sandybridge"),
+    shape("jump table", "may-crash", "unguarded", "int main(int count, char **words) { switch (count) {
+        case 1: kernel(); break; case 2: puts(\"2\"); break; case 3: plain(); break; case 4: word = 4; break; case 5: real = 5; break; case 6: exit(6); } return 0; }"),
+    shape("pointer that nothing chooses", "may-crash", "unguarded", "static void (*volatile table[])(void) = {kernel, plain};
+        int main(int count, char **words) { plain(); table[count - 1](); return 0; }"),
+    shape("thread", "may-crash", "unguarded", "#include <pthread.h>\n APART void report(void) { word = has_avx2(); }
+        static void *run(void *unused) { kernel(); return 0; }
+        int main(void) { pthread_t thread; puts(\"starting\"); if (pthread_create(&thread, 0, run, 0)) abort(); return pthread_join(thread, 0); }").flags("-pthread"),
+    shape("popcnt", "will-crash", "unavoidable", "int main(void) { return __builtin_popcountl(word) != 1; }").flags("-mpopcnt").on("core2"),
+];
+
+#[rustfmt::skip]
+const HARMLESS: &[Shape] = &[
+    shape("hints", "compatible", "", "int main(void) { __asm__ volatile(\"endbr64; prefetchw (%%rsp); tzcnt %%eax, %%eax\" ::: \"rax\"); return 0; }"),
+    shape("data in code", "compatible", "", "__asm__(\".text; .globl version; .type version, @object; version: .byte 0xc5, 0xf8, 0x77, 0x06, 0x07\");
+        int main(void) { return 0; }"),
+    shape("lzcnt", "guarded", "wrong-result", "FOR(\"lzcnt\") static int bits(void) { return __builtin_clzl(word); } int main(void) { word = bits(); return 0; }"),
+    shape("no xgetbv", "guarded", "no-xgetbv", "FOR(\"avx\") static void scale(void) { real = real * 5; }
+        int main(void) { unsigned a, b, c, d; __cpuid(1, a, b, c, d); if (c & bit_AVX) scale(); return 0; }"),
+    shape("flush to zero", "compatible", "float-mode", "CONSTRUCTOR set(void) { __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040); }").flags(LIBRARY),
+    shape("unmasked traps", "compatible", "float-mode", "int feenableexcept(int); CONSTRUCTOR set(void) { feenableexcept(4); }").flags("-shared -fPIC -lm"),
+    shape("mode restored", "compatible", "", "CONSTRUCTOR set(void) { unsigned old = __builtin_ia32_stmxcsr();
+        __builtin_ia32_ldmxcsr(old | 0x8040); plain(); __builtin_ia32_ldmxcsr(old); }").flags(LIBRARY),
+    guarded("static C library", "int main(void) { return puts(\"hello\") < 0; }").flags("-static").on("core2"),
+    shape("handler for the fault", "may-crash", "unguarded", "#include <signal.h>\n static void leave(int signal) { _Exit(0); }
+        int main(void) { signal(SIGILL, leave); kernel(); return 0; }"),
+    shape("exit before the fault", "may-crash", "unguarded", "int main(int count, char **words) { if (count < 2) exit(0); kernel(); return 0; }"),
+];
+
+const LSE: &str = "void work(void) { __atomic_fetch_add(&word, 1, __ATOMIC_SEQ_CST); }";
+const DOT: &str = "void work(void) { __asm__ volatile(\"sdot v0.4s, v1.16b, v2.16b\"); }";
+
+#[rustfmt::skip]
+const ARM_SHAPES: &[Shape] = &[
+    guarded("outline atomics", CALLS_WORK).with("-moutline-atomics", LSE).flags(LIBRARY),
+    guarded("static outline atomics", "void work(void); int main(void) { work(); return 0; }").with("-moutline-atomics", LSE).flags("-static"),
+    shape("bare atomics", "may-crash", "unguarded", CALLS_WORK).with("-march=armv8.1-a", LSE).flags(LIBRARY),
+    shape("atomics in main", "will-crash", "unavoidable", "void work(void); int main(void) { work(); return 0; }").with("-march=armv8.1-a", LSE),
+    guarded("hwcap", "#include <sys/auxv.h>\n void work(void); int main(void) { if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) work(); return 0; }")
+        .with("-march=armv8.2-a+dotprod", DOT),
+    shape("wrong hwcap", "may-crash", "wrong-check", "#include <sys/auxv.h>\n void work(void);
+        int main(void) { if (getauxval(AT_HWCAP) & HWCAP_CRC32) work(); return 0; }").with("-march=armv8.2-a+dotprod", DOT),
+];
+
+fn check_all(shapes: &[Shape], target: &Target, extra: &str) {
+    let wrong: Vec<_> = shapes.iter().filter_map(|shape| shape.check(target, extra)).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn guards_are_recognised() {
+    check_all(GUARDS, &X86, "");
+}
+
+#[test]
+fn guards_are_recognised_without_optimisation() {
+    check_all(GUARDS, &X86, "-O0");
+}
+
+#[test]
+fn unguarded_code_is_found() {
+    check_all(FAULTS, &X86, "");
+}
+
+#[test]
+fn symbols_and_unwind_tables_are_not_needed() {
+    let bare = "-s -fno-asynchronous-unwind-tables";
+    check_all(&GUARDS[..8], &X86, bare);
+    check_all(&FAULTS[..6], &X86, bare);
+}
+
+#[test]
+fn what_does_not_fault_is_never_certain_to() {
+    check_all(HARMLESS, &X86, "");
+}
+
+#[test]
+fn an_extension_newer_than_the_decoder_is_unknown() {
+    let source = "int main(void) { __asm__ volatile(\".byte 0xd5, 0x18, 0x89, 0xc0\"); return 0; }";
+    check_all(&[shape("APX", "unknown", "undecodable", source)], &X86, "");
+}
+
+#[test]
+fn python_methods_are_followed_unless_the_module_refuses_to_load() {
+    let module = "void PyErr_SetString(void *, const char *); void *PyModule_Create2(void *, int); void work(void);
+        static struct { const char *name; void *call; int flags; char *text; } methods[] = {{\"work\", work, 4}, {0}};
+        static void *definition[13] = {[8] = methods};
+        EXPORT void *PyInit_module(void) { word = has_avx2(); plain();
+            if (REFUSES && !has_avx2()) { PyErr_SetString(0, \"needs AVX2\"); return 0; }
+            return PyModule_Create2(definition, 3); }";
+    let flags = "-shared -fPIC -fvisibility=hidden";
+    check_all(&[shape("method", "may-crash", "unguarded", module).with("-mavx2", WORK).flags(flags)], &X86, "-DREFUSES=0");
+    check_all(&[guarded("refusing module", module).with("-mavx2", WORK).flags(flags)], &X86, "-DREFUSES=1");
+}
+
+#[test]
+#[ignore = "needs qemu-user"]
+fn the_emulator_agrees() {
+    for (shapes, faults) in [(GUARDS, false), (FAULTS, true), (HARMLESS, false)] {
+        shapes.iter().for_each(|shape| assert_eq!(shape.faults(&X86), faults, "{}", shape.name));
+    }
+}
+
+#[test]
+#[ignore = "needs gcc-aarch64-linux-gnu and qemu-user"]
+fn aarch64_guards_agree_with_the_emulator() {
+    let shapes: Vec<_> = ARM_SHAPES.iter().map(|shape| shape.on("cortex-a53")).collect();
+    check_all(&shapes, &ARM, "-s");
+    shapes.iter().for_each(|shape| assert_eq!(shape.faults(&ARM), shape.verdict != "guarded", "{}", shape.name));
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn another_compiler_gives_the_same_verdicts() {
+    let clang = Target { compiler: "clang", ..X86 };
+    check_all(GUARDS, &clang, "");
+    check_all(FAULTS, &clang, "");
+}
