@@ -38,28 +38,28 @@ fn used_features(program: &Program<'_>) -> FeatureSet {
 fn audit_for(program: &Program<'_>, lacking: FeatureSet, request: &Request<'_>) -> FileAudit {
     let (arch, missing) = (program.image.arch, used_features(program) & lacking);
     let context = &Context::new(program, lacking);
-        let judgement = Judgement::new(context);
-        let (findings, more_findings) = findings::describe(context, &judgement, request.most_findings, request.module);
-        let faults = judgement.exposures.iter().filter(|exposure| exposure.fault.is_some());
-        let unguarded = faults
-            .clone()
-            .map(|exposure| exposure.features)
-            .chain(judgement.unavoidable.iter().map(|proof| proof.1.features));
-        FileAudit {
-            path: request.path.clone(),
-            arch,
-            verdict: decide(context, &judgement, missing),
-            missing_features: missing.features(arch),
-            unguarded_features: unguarded.collect::<FeatureSet>().features(arch),
-            unguarded_places: faults.clone().map(|exposure| exposure.places).sum(),
-            unguarded_functions: faults.count(),
-            raised_baseline: judgement.raised_baseline,
-            findings,
-            more_findings,
-            exported_kernels: judgement.exported_kernels,
-            needs: None,
-            ignored: None,
-}
+    let judgement = Judgement::new(context);
+    let (findings, more_findings) = findings::describe(context, &judgement, request.most_findings, request.module);
+    let faults = judgement.exposures.iter().filter(|exposure| exposure.fault.is_some());
+    let unguarded = faults
+        .clone()
+        .map(|exposure| exposure.features)
+        .chain(judgement.unavoidable.iter().map(|proof| proof.1.features));
+    FileAudit {
+        path: request.path.clone(),
+        arch,
+        verdict: decide(context, &judgement, missing),
+        missing_features: missing.features(arch),
+        unguarded_features: unguarded.collect::<FeatureSet>().features(arch),
+        unguarded_places: faults.clone().map(|exposure| exposure.places).sum(),
+        unguarded_functions: faults.count(),
+        raised_baseline: judgement.raised_baseline,
+        findings,
+        more_findings,
+        exported_kernels: judgement.exported_kernels,
+        needs: None,
+        ignored: None,
+    }
 }
 
 fn decide(context: &Context<'_>, judgement: &Judgement, missing: FeatureSet) -> Verdict {
@@ -159,17 +159,17 @@ pub fn guard_at(file: &[u8], offset: u64, missing: &[Feature]) -> Option<Guardin
     let (program, address, arch) = (Program::new(&image), image.base.wrapping_add(offset), image.arch);
     let id = program.holding(address)?;
     let context = &Context::new(&program, FeatureSet::of(arch, missing).with_dependents(arch));
-        let judgement = Judgement::new(context);
-        let exposure = judgement.exposures.iter().find(|exposure| exposure.function == id && exposure.fault.is_some());
-        let own_facts = context.guards.checked(id, address);
-        let facts = own_facts.zip(exposure).map(|(own, exposure)| own | exposure.facts);
-        let check = match facts.map(|facts: Facts| context.guards.subject().features(facts)) {
-            Some(checked) if checked.is_empty() => Check::None,
-            Some(checked) => Check::OtherFeature(checked.without_implied(arch).features(arch)),
-            None if own_facts.is_none() || judgement.refusal.is_some() || context.is_behind_check(id) => Check::Present,
-            None if !context.guards.probes && !context.guards.may_delegate => Check::None,
-            None => return None,
-        };
-        let places: usize = judgement.exposures.iter().map(|exposure| exposure.places).sum();
-        Some(Guarding { check, other_unguarded: places - usize::from(facts.is_some()) })
+    let judgement = Judgement::new(context);
+    let exposure = judgement.exposures.iter().find(|exposure| exposure.function == id && exposure.fault.is_some());
+    let own_facts = context.guards.checked(id, address);
+    let facts = own_facts.zip(exposure).map(|(own, exposure)| own | exposure.facts);
+    let check = match facts.map(|facts: Facts| context.guards.subject().features(facts)) {
+        Some(checked) if checked.is_empty() => Check::None,
+        Some(checked) => Check::OtherFeature(checked.without_implied(arch).features(arch)),
+        None if own_facts.is_none() || judgement.refusal.is_some() || context.is_behind_check(id) => Check::Present,
+        None if !context.guards.probes && !context.guards.may_delegate => Check::None,
+        None => return None,
+    };
+    let places: usize = judgement.exposures.iter().map(|exposure| exposure.places).sum();
+    Some(Guarding { check, other_unguarded: places - usize::from(facts.is_some()) })
 }

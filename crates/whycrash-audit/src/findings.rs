@@ -98,7 +98,9 @@ fn drafts(context: &Context<'_>, judgement: &Judgement) -> Vec<Draft> {
         }));
     }
     drafts.extend(
-        judgement.refusal.map(|(id, root)| Draft::new(FindingKind::Refusal, program.function(id).start, Some(root), &[id])),
+        judgement
+            .refusal
+            .map(|(id, root)| Draft::new(FindingKind::Refusal, program.function(id).start, Some(root), &[id])),
     );
     drafts.extend(check_without_xgetbv(context));
     drafts.sort_by_key(|draft| draft.kind);
@@ -122,9 +124,11 @@ fn exposure_drafts(context: &Context<'_>, exposure: &Exposure) -> impl Iterator<
 fn check_without_xgetbv(context: &Context<'_>) -> Option<Draft> {
     let program = context.program;
     if !program.may_skip_xgetbv() {
- return None;
-}
- program.ids().find_map(|id| Some(Draft::new(FindingKind::NoXgetbv, context.guards.gates(id)?.tests_avx?, None, &[id])))
+        return None;
+    }
+    program
+        .ids()
+        .find_map(|id| Some(Draft::new(FindingKind::NoXgetbv, context.guards.gates(id)?.tests_avx?, None, &[id])))
 }
 
 struct Describer<'a> {
@@ -194,7 +198,7 @@ impl Describer<'_> {
             root: draft.root,
             call_path: self.call_path(&draft.path),
             likely_flag: (!flags.is_empty()).then(|| flags.join(" ")),
- library: None,
+            library: None,
         }
     }
 }
@@ -206,7 +210,7 @@ fn summary(draft: &Draft, features: &str, checked: &str) -> String {
         Some(Root::Start) => "the program's start",
         Some(Root::LoadHook) => "the module's load hook",
         Some(Root::Method) => "a Python method",
- Some(Root::Export) | None => "an export",
+        Some(Root::Export) | None => "an export",
     };
     match draft.kind {
         FindingKind::Unavoidable => format!("{root} cannot avoid code that needs {features}"),

@@ -115,7 +115,11 @@ pub fn pass_on_verdicts(files: &mut [Shipped]) {
     while let Some(index) = pending.pop() {
         let library = files[index].audit.clone();
         // A load hook does not run in a library that is merely needed.
-        let at_load = library.verdict == Verdict::WillCrash && library.findings.iter().any(|finding| finding.kind <= FindingKind::NeededLibrary && finding.root == Some(Root::Constructor));
+        let at_load = library.verdict == Verdict::WillCrash
+            && library
+                .findings
+                .iter()
+                .any(|finding| finding.kind <= FindingKind::NeededLibrary && finding.root == Some(Root::Constructor));
         for &(dependent, is_sure) in dependents[index].iter().filter(|dependent| dependent.0 != index) {
             let verdict = if is_sure && at_load { library.verdict } else { Verdict::MayCrash };
             let audit = &mut files[dependent].audit;
@@ -149,7 +153,7 @@ fn add_finding(audit: &mut FileAudit, library: &FileAudit, at_load: bool) {
         root: at_load.then_some(Root::Constructor),
         call_path: Vec::new(),
         likely_flag: None,
- library: Some(library.path.clone()),
+        library: Some(library.path.clone()),
     };
     audit.findings.insert(0, finding);
 }

@@ -73,7 +73,7 @@ pub fn role(name: &[u8]) -> Option<Role> {
         | "__x86_get_cpu_features"
         | "__x86_get_cpuid_register_feature_leaf" => Role::DescribesCpu,
         "PyErr_SetString" | "PyErr_Format" | "napi_throw_error" => Role::Raises,
- "feenableexcept" => Role::UnmasksFloatTraps,
+        "feenableexcept" => Role::UnmasksFloatTraps,
         "pthread_once" | "pthread_create" | "call_once" | "thrd_create" | "CreateThread" | "_beginthreadex" => {
             Role::CallsBack
         }

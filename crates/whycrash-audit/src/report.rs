@@ -173,10 +173,10 @@ pub struct FileAudit {
 }
 
 impl FileAudit {
- /// Whether it fails a gate.
- pub fn fails(&self) -> bool {
- self.verdict.fails() && self.ignored.is_none()
-}
+    /// Whether it fails a gate.
+    pub fn fails(&self) -> bool {
+        self.verdict.fails() && self.ignored.is_none()
+    }
 }
 
 /// What a file asks of a CPU.

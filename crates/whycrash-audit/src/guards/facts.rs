@@ -27,7 +27,12 @@ impl Facts {
 
     /// Whether a test has been passed, and the CPU asked about passes it.
     pub fn is_passed_check(self) -> bool {
-        self.contains(Self::CHECKED) && !self.contains(Self::OTHER_CPU)
+        self != Self::NONE && !self.is_nameless() && !self.contains(Self::OTHER_CPU)
+    }
+
+    /// Whether something has been tested, and what it was has been lost.
+    pub fn is_nameless(self) -> bool {
+        self != Self::NONE && self.0 >> Self::FIRST_FEATURE == 0
     }
 
     pub fn without(self, other: Self) -> Self {

@@ -97,23 +97,30 @@ impl Evaluation {
             may_refuse |= facts.is_none();
             if self.blocks.blocks[index].returns {
                 self.leave(&mut interpreter, index, dependence, &mut state);
-                returns_other |= matches!(state.registers[usize::from(convention.results[0])], Value::Unknown | Value::Flag(_) | Value::Stack(_));
- exit.get_or_insert_with(|| state.clone()).merge(&state, knowledge.program);
+                returns_other |= matches!(
+                    state.registers[usize::from(convention.results[0])],
+                    Value::Unknown | Value::Flag(_) | Value::Stack(_)
+                );
+                exit.get_or_insert_with(|| state.clone()).merge(&state, knowledge.program);
             }
         }
         self.effects = interpreter.effects;
         // What is left in a result register by chance must not make every caller aware.
         let function = knowledge.program.function(id);
-        let is_getter = function.traits.contains(Traits::PROBE) || self.effects.probes || (function.end - function.start <= LARGEST_GETTER && !returns_other);
+        let is_getter = function.traits.contains(Traits::PROBE)
+            || self.effects.probes
+            || (function.end - function.start <= LARGEST_GETTER && !returns_other);
         let result = |number: u8| {
             let exit = exit.as_ref().filter(|exit| is_getter && exit.fresh >> number & 1 == 1);
             let is_meant = number == convention.results[0] || self.effects.probes;
-            exit.map(|exit| exit.registers[usize::from(number)].clone()).filter(|value| is_meant && value.depends_on_cpu()).unwrap_or_default()
-        }
+            exit.map(|exit| exit.registers[usize::from(number)].clone())
+                .filter(|value| is_meant && value.depends_on_cpu())
+                .unwrap_or_default()
         };
         let program = knowledge.program;
- let exits = |callee| program.never_returns(callee) && program.reaches_role(callee, 2, &|role| role == Role::Exits);
- let after = match &exit {
+        let exits =
+            |callee| program.never_returns(callee) && program.reaches_role(callee, 2, &|role| role == Role::Exits);
+        let after = match &exit {
             Some(exit) if may_refuse && exit.path.vague_until.is_some() && self.calls_on_failed_check(&exits) => {
                 Facts::OTHER_CPU
             }
@@ -205,7 +212,7 @@ impl Evaluation {
             }
             let mut earlier =
                 std::iter::successors(self.dominators.parent(index), |&block| self.dominators.parent(block)).take(16);
- earlier
+            earlier
                 .find(|&block| self.blocks.successors(block).count() > 1)
                 .is_some_and(|block| self.conditions[block].tests_cpu)
         };

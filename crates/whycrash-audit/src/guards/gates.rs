@@ -22,7 +22,9 @@ impl<T: Copy + PartialEq> ByAddress<T> {
         for index in 0..blocks.switch {
             let steps = blocks.steps_of(index);
             values.push((steps[0].address, value(index, false)));
-            let leaving = steps.last().filter(|last| matches!(last.flow, Flow::Branch(_)) && blocks.blocks[index].taken.is_none());
+            let leaving = steps
+                .last()
+                .filter(|last| matches!(last.flow, Flow::Branch(_)) && blocks.blocks[index].taken.is_none());
             values.extend(leaving.map(|last| (last.address, value(index, true))));
         }
         values.dedup_by_key(|entry| entry.1);
@@ -49,18 +51,28 @@ pub struct Gates {
 impl Gates {
     /// For a function that could not be followed.
     pub fn shut() -> Self {
-        Self { facts: ByAddress::uniform(None), selections: Vec::new(), tests_cpu: true, tests_avx: None, raises: false }
+        Self {
+            facts: ByAddress::uniform(None),
+            selections: Vec::new(),
+            tests_cpu: true,
+            tests_avx: None,
+            raises: false,
+        }
     }
 
     pub fn new(program: &Program<'_>, evaluation: &Evaluation) -> Self {
         let (blocks, conditions) = (&evaluation.blocks, &evaluation.conditions);
         let facts = |index: usize, taken| {
             let facts = if taken { conditions[index].facts_if_taken } else { conditions[index].facts };
-            facts.filter(|facts| !facts.contains(Facts::OTHER_CPU))
+            facts.filter(|facts| !facts.contains(Facts::OTHER_CPU) && !facts.is_nameless())
         };
-        let knows_avx = |facts: Option<Facts>| facts.is_some_and(|facts| facts != Facts::EVERYTHING && facts.contains(Facts::CHECKED_AVX));
+        let knows_avx = |facts: Option<Facts>| {
+            facts.is_some_and(|facts| facts != Facts::EVERYTHING && facts.contains(Facts::CHECKED_AVX))
+        };
         let tests_avx = (0..blocks.switch).find(|&index| {
-            conditions[index].tests_cpu && (knows_avx(conditions[index].facts_if_taken) || blocks.successors(index).any(|next| knows_avx(conditions[next].facts)))
+            conditions[index].tests_cpu
+                && (knows_avx(conditions[index].facts_if_taken)
+                    || blocks.successors(index).any(|next| knows_avx(conditions[next].facts)))
         });
         Self {
             facts: ByAddress::new(blocks, facts),

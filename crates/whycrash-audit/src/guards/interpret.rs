@@ -36,8 +36,8 @@ pub struct Effects {
     /// Whether it writes something about the CPU through a pointer.
     pub spills: bool,
     /// Whether a conditional move in it depends on the CPU.
- pub selects: bool,
- /// Whether it asks the processor or the system for features.
+    pub selects: bool,
+    /// Whether it asks the processor or the system for features.
     pub probes: bool,
 }
 
@@ -106,8 +106,8 @@ impl Interpreter<'_> {
     fn select(&mut self, dependence: Dependence, then: Value, otherwise: Value) -> Value {
         match dependence {
             Dependence::Cpu(bit) => {
- self.effects.selects = true;
- let ways = [bit.set, bit.clear].map(|facts| Way { facts, vague: bit.is_vague() });
+                self.effects.selects = true;
+                let ways = [bit.set, bit.clear].map(|facts| Way { facts, vague: bit.is_vague() });
                 match then.merge(&otherwise, ways, self.knowledge.program) {
                     Value::Unknown | Value::Flag(_) => Value::Vague,
                     merged => merged,
@@ -221,7 +221,7 @@ impl Interpreter<'_> {
                 self.effects.stores.push(Store { address, width, value, way });
             }
             Place::Array(start) if tainted => self.fill(state, &start),
- Place::Behind(base) if tainted => self.effects.spills |= base == Value::flag(Origin::Argument),
+            Place::Behind(base) if tainted => self.effects.spills |= base == Value::flag(Origin::Argument),
             _ => self.note_selection(state, &value, true),
         }
     }
@@ -233,7 +233,7 @@ impl Interpreter<'_> {
             Value::Constant(address) if address > 0xffff => {
                 self.store(state, Place::Global(address), Value::Vague, FILLED_BYTES)
             }
-            
+
             _ => {}
         }
     }
@@ -262,7 +262,7 @@ impl Interpreter<'_> {
                 callee.filter(|_| argument.depends_on_cpu() && state.fresh >> number & 1 == 1)
             {
                 let helper = self.knowledge.program.function(id);
- passes_cpu |= helper.end - helper.start <= LARGEST_BIT_TEST;
+                passes_cpu |= helper.end - helper.start <= LARGEST_BIT_TEST;
                 self.effects.arguments.push((id, number, argument));
             }
             // A compiler that sees the callee may keep values in registers that it leaves alone.

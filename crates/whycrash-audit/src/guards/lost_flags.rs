@@ -5,7 +5,7 @@
 
 use super::function::Evaluation;
 use super::gates::ByAddress;
-use super::value::Flag;
+use super::value::{Flag, Origin};
 use crate::machine::{Flow, Traits};
 use crate::program::{Callee, Program};
 
@@ -51,7 +51,9 @@ impl Shapes {
                 since[side] = None;
                 continue;
             };
-            let only_way_in = dominators.predecessors[side].iter().all(|&from| from == branch || dominators.rank[from] >= dominators.rank[side]);
+            let only_way_in = dominators.predecessors[side]
+                .iter()
+                .all(|&from| from == branch || dominators.rank[from] >= dominators.rank[side]);
             since[side] = match blocks.steps_of(branch).last().map(|step| step.flow) {
                 None if may_be_feature(Flag::FIELD) => Some(since[branch].unwrap_or(NEAR_BRANCHES).min(NEAR_BRANCHES)),
                 Some(Flow::Branch(_)) if only_way_in && finder.is_check(branch, Some(side)) => Some(0),
@@ -76,7 +78,23 @@ impl Finder<'_> {
     /// Whether `branch` is a check for the block `side`, or with `None` for its target outside the function.
     fn is_check(&self, branch: usize, side: Option<usize>) -> bool {
         let flag = self.evaluation.conditions[branch].tests.filter(|&flag| (self.may_be_feature)(flag));
-        flag.is_some_and(|flag| flag.masked || self.has_alternative(branch, side))
+        // `if (supports(feature)) add_more();` has no other side.
+        let only_skips = || {
+            self.evaluation
+                .blocks
+                .successors(branch)
+                .any(|other| Some(other) != side && Some(other) == self.evaluation.post_dominators.parent(branch))
+        };
+        let is_asked = |flag: Flag| flag.origin == Origin::Foreign && (only_skips() || self.asks_again(branch, side));
+        flag.is_some_and(|flag| flag.masked || is_asked(flag) || self.has_alternative(branch, side))
+    }
+
+    /// Whether the other side asks the same function something else, as a chain of tests for features does.
+    fn asks_again(&self, branch: usize, side: Option<usize>) -> bool {
+        let blocks = &self.evaluation.blocks;
+        let asked = branch.checked_sub(1).and_then(|earlier| blocks.blocks[earlier].callee);
+        asked.is_some()
+            && blocks.successors(branch).any(|other| Some(other) != side && blocks.blocks[other].callee == asked)
     }
 
     fn calls_alternative(&self, block: usize) -> bool {
@@ -89,7 +107,9 @@ impl Finder<'_> {
         if side.is_some() && self.calls_alternative(branch) {
             return true;
         }
-        let is_new = |seen: &[usize], block: usize| Some(block) != side && Some(block) != meeting && block != branch && !seen.contains(&block);
+        let is_new = |seen: &[usize], block: usize| {
+            Some(block) != side && Some(block) != meeting && block != branch && !seen.contains(&block)
+        };
         let mut seen: Vec<usize> = blocks.successors(branch).filter(|&block| is_new(&[], block)).collect();
         let (mut next, mut instructions) = (0, 0);
         while let Some(&block) = seen.get(next).filter(|_| next < ALTERNATIVE_BLOCKS) {
@@ -97,10 +117,15 @@ impl Finder<'_> {
             let steps = blocks.steps_of(block);
             instructions += steps.len();
             let loops = blocks.blocks[block].taken.is_some_and(|taken| seen[..next].contains(&taken));
-            if loops || instructions >= INLINE_ALTERNATIVE || steps.iter().any(|step| step.traits.contains(Traits::OLD_SCALAR)) || self.calls_alternative(block) {
+            if loops
+                || instructions >= INLINE_ALTERNATIVE
+                || steps.iter().any(|step| step.traits.contains(Traits::OLD_SCALAR))
+                || self.calls_alternative(block)
+            {
                 return true;
             }
-            let successors: Vec<usize> = blocks.successors(block).take(2).filter(|&block| is_new(&seen, block)).collect();
+            let successors: Vec<usize> =
+                blocks.successors(block).take(2).filter(|&block| is_new(&seen, block)).collect();
             seen.extend(successors);
         }
         false

@@ -31,6 +31,7 @@ use crate::program::{FunctionId, Program, To};
 
 pub struct Guards<'a> {
     knowledge: Knowledge<'a>,
+    main: Option<FunctionId>,
     /// The functions that handle something that is known to depend on the CPU.
     aware: FxHashMap<FunctionId, Gates>,
     /// Whether the image itself asks for features.
@@ -44,11 +45,12 @@ pub struct Guards<'a> {
 
 impl<'a> Guards<'a> {
     /// With `follow` off, no check is looked for.
-    pub fn new(program: &'a Program<'a>, subject: Subject, follow: bool) -> Self {
+    pub fn new(program: &'a Program<'a>, subject: Subject, main: Option<FunctionId>, follow: bool) -> Self {
         let mut knowledge = Knowledge::new(program, subject);
         let spread = if follow { spread::spread(&mut knowledge) } else { spread::Spread::default() };
         Self {
             knowledge,
+            main,
             aware: spread.aware,
             probes: spread.probes,
             may_delegate: !program.image.needed.iter().all(|library| platform::is_system_library(library)),
@@ -79,8 +81,11 @@ impl<'a> Guards<'a> {
     /// How close to `address` there is something with the shape of a check. The first call for a function is costly.
     pub fn shape_before(&self, id: FunctionId, address: u64) -> Closeness {
         let find = || {
-            let evaluation = Convention::of(self.knowledge.program.image).and_then(|convention| Evaluation::new(&self.knowledge, convention, id));
-            let shapes = evaluation.map(|evaluation| Shapes::new(self.knowledge.program, &evaluation, &|flag| self.may_be_feature(flag, id)));
+            let evaluation = Convention::of(self.knowledge.program.image)
+                .and_then(|convention| Evaluation::new(&self.knowledge, convention, id));
+            let shapes = evaluation.map(|evaluation| {
+                Shapes::new(self.knowledge.program, &evaluation, &|flag| self.may_be_feature(flag, id))
+            });
             Box::new(shapes.unwrap_or_else(|| Shapes::unknown(self.probes)))
         };
         self.shapes[id as usize].get_or_init(find).at(address)
@@ -93,9 +98,13 @@ impl<'a> Guards<'a> {
             || (function.traits.contains(Traits::OLD_SCALAR) && function.features.intersects(self.subject().lacking));
         match flag.origin {
             _ if is_mixed => true,
-            Origin::Argument | Origin::Field => self.probes || self.may_delegate || flag.masked,
+            // A library's caller can check and pass the flag in, and a build can leave the flag always off.
+            Origin::Argument => Some(id) != self.main,
+            Origin::Field => true,
             Origin::Foreign => self.probes || self.may_delegate,
-            Origin::Global(address) => self.may_delegate || (self.probes && self.writers().get(&address).is_none_or(|&aware| aware)),
+            Origin::Global(address) => {
+                self.may_delegate || (self.probes && self.writers().get(&address).is_none_or(|&aware| aware))
+            }
         }
     }
 

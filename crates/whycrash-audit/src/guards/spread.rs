@@ -26,12 +26,12 @@ const MOST_WORD_BYTES: usize = 1 << 14;
 
 #[derive(Default)]
 pub struct Spread {
- pub aware: FxHashMap<FunctionId, Gates>,
+    pub aware: FxHashMap<FunctionId, Gates>,
     pub probes: bool,
 }
 
 pub fn spread(knowledge: &mut Knowledge<'_>) -> Spread {
- let program = knowledge.program;
+    let program = knowledge.program;
     let readers = cpuinfo_readers(program);
     let is_probe = |callee| matches!(knowledge.role(callee), Some(Role::AuxiliaryVector | Role::DescribesCpu));
     let imports = (0..program.image.imports.len() as u32).map(Callee::Import);
@@ -44,20 +44,35 @@ pub fn spread(knowledge: &mut Knowledge<'_>) -> Spread {
     pending.extend(program.ids().filter(|&id| program.function(id).traits.contains(Traits::PROBE)));
     pending.extend(program.image.resolvers.iter().filter_map(|&address| program.starting_at(address)));
 
-    let mut spread = Spread { aware: FxHashMap::default(), probes: !program.image.resolvers.is_empty() || !readers.is_empty() };
+    let mut spread =
+        Spread { aware: FxHashMap::default(), probes: !program.image.resolvers.is_empty() || !readers.is_empty() };
     let Some(convention) = Convention::of(program.image) else {
-        return Spread { probes: spread.probes || !pending.is_empty(), aware: pending.into_iter().map(|id| (id, Gates::shut())).collect() };
+        return Spread {
+            probes: spread.probes || !pending.is_empty(),
+            aware: pending.into_iter().map(|id| (id, Gates::shut())).collect(),
+        };
     };
     pending.extend(readers);
     let mut call_counts = None;
     for round in 1..=ROUNDS {
-        let evaluated: Vec<_> = pending.iter().collect::<Vec<_>>().into_par_iter().map(|&id| (id, evaluate(knowledge, convention, id))).collect();
+        let evaluated: Vec<_> = pending
+            .iter()
+            .collect::<Vec<_>>()
+            .into_par_iter()
+            .map(|&id| (id, evaluate(knowledge, convention, id)))
+            .collect();
         let mut news = News::default();
+        if round < ROUNDS {
+            for (_, (_, effects, _)) in &evaluated {
+                news.take_arguments(knowledge, &effects.arguments, &mut call_counts);
+            }
+        }
         for (id, (gates, effects, summary)) in evaluated {
             spread.aware.insert(id, gates);
             spread.probes |= effects.probes;
-            if round < ROUNDS {
-                news.take(knowledge, id, effects, summary, &mut call_counts);
+            // What a function stores is never taken back, so it waits until the function's arguments are known.
+            if round < ROUNDS && !news.arguments.contains(&id) {
+                news.take(knowledge, id, effects, summary);
             }
         }
         pending = news.readers(program);
@@ -88,26 +103,27 @@ struct News {
 }
 
 impl News {
-    fn take(
-        &mut self,
-        knowledge: &mut Knowledge<'_>,
-        id: FunctionId,
-        effects: Effects,
-        summary: Summary,
-        call_counts: &mut Option<Vec<u8>>,
-    ) {
-        let program = knowledge.program;
+    fn take(&mut self, knowledge: &mut Knowledge<'_>, id: FunctionId, effects: Effects, summary: Summary) {
         let (recording, other): (Vec<_>, Vec<_>) = effects.stores.iter().partition(|store| store.records_cpu());
         for store in recording.into_iter().chain(other) {
             if knowledge.words.len() < MOST_WORD_BYTES && knowledge.record(store) {
- self.bytes.extend((store.address..).take(store.width.into()));
+                self.bytes.extend((store.address..).take(store.width.into()));
             }
         }
         if knowledge.summaries.insert(id, summary.clone()).unwrap_or_default() != summary {
- self.summaries.insert(id);
+            self.summaries.insert(id);
         }
+    }
+
+    fn take_arguments(
+        &mut self,
+        knowledge: &mut Knowledge<'_>,
+        arguments: &[(FunctionId, u8, Value)],
+        call_counts: &mut Option<Vec<u8>>,
+    ) {
+        let program = knowledge.program;
         let mut passed: FxHashMap<(FunctionId, u8), Value> = FxHashMap::default();
-        for (callee, register, value) in effects.arguments {
+        for (callee, register, value) in arguments.iter().cloned() {
             let calls = call_counts.get_or_insert_with(|| count_calls(program))[callee as usize];
             if usize::from(calls) <= MOST_CALLS {
                 passed

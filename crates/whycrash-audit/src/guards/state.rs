@@ -1,7 +1,5 @@
 //! Everything that is known at one place in a function.
 
-
-
 use super::facts::{Bit, Facts};
 use super::value::{Flag, Origin, Value, Way, mask_of};
 use crate::machine::{Arithmetic, Condition, Convention, REGISTERS};
@@ -85,7 +83,7 @@ impl Flags {
             (&Value::Flag(flag), Value::Constant(constant))
                 if flag.masked || (width <= 4 && constant & mask_of(width) <= HIGHEST_LEVEL) =>
             {
-                Self::Flag { flag, ordered: flag.origin != Origin::Argument }
+                Self::Flag { flag, ordered: flag.origin != Origin::Argument || width == 1 }
             }
             _ => Self::Unknown,
         }
@@ -107,22 +105,22 @@ impl Flags {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Slot {
- offset: i64,
- width: u8,
- value: Value,
+    offset: i64,
+    width: u8,
+    value: Value,
 }
 
 impl Slot {
- fn overlaps(&self, offset: i64, width: u8) -> bool {
- self.offset < offset.saturating_add(width.into()) && offset < self.offset.saturating_add(self.width.into())
-}
+    fn overlaps(&self, offset: i64, width: u8) -> bool {
+        self.offset < offset.saturating_add(width.into()) && offset < self.offset.saturating_add(self.width.into())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct State {
     pub registers: [Value; REGISTERS],
     /// In order of their offsets from the stack pointer at the entry.
- slots: Vec<Slot>,
+    slots: Vec<Slot>,
     pub flags: Flags,
     pub path: Path,
     /// A bit for each register that has been set since the last call, and so may be an argument of the next.
@@ -140,8 +138,18 @@ impl State {
         let offset = offset as i64;
         let mut overlapping = self.slots.iter().filter(|slot| slot.overlaps(offset, width));
         match overlapping.clone().next() {
-            Some(slot) if slot.width <= 8 && slot.offset <= offset && offset - slot.offset + i64::from(width) <= i64::from(slot.width) => {
-                Value::compute(Arithmetic::ShiftRight, slot.value.clone(), Value::Constant(8 * (offset - slot.offset) as u64), 8).narrowed(width)
+            Some(slot)
+                if slot.width <= 8
+                    && slot.offset <= offset
+                    && offset - slot.offset + i64::from(width) <= i64::from(slot.width) =>
+            {
+                Value::compute(
+                    Arithmetic::ShiftRight,
+                    slot.value.clone(),
+                    Value::Constant(8 * (offset - slot.offset) as u64),
+                    8,
+                )
+                .narrowed(width)
             }
             _ if overlapping.any(|slot| slot.value.depends_on_cpu()) => Value::Vague,
             _ => Value::flag(if offset >= 0 { Origin::Argument } else { Origin::Field }),
@@ -158,7 +166,9 @@ impl State {
         self.slots.retain(|slot| !(offset..offset.saturating_add(width.into())).contains(&slot.offset));
         // An empty slot reads as a flag anyway.
         let is_telling = !matches!(value, Value::Unknown | Value::Flag(Flag { masked: false, origin: Origin::Field }));
-        if (value.depends_on_cpu() && self.slots.len() < 4 * MOST_SLOTS) || (is_telling && self.slots.len() < MOST_SLOTS) {
+        if (value.depends_on_cpu() && self.slots.len() < 4 * MOST_SLOTS)
+            || (is_telling && self.slots.len() < MOST_SLOTS)
+        {
             self.slots.insert(self.slots.partition_point(|slot| slot.offset < offset), Slot { offset, width, value });
         }
     }

@@ -40,7 +40,7 @@ pub enum Value {
 }
 
 impl Flag {
- pub const FIELD: Self = Self { origin: Origin::Field, masked: false };
+    pub const FIELD: Self = Self { origin: Origin::Field, masked: false };
 }
 
 /// What holds on one of two ways that meet, and not on the other.

@@ -36,13 +36,21 @@ pub fn link<'a>(image: &'a Image<'a>, sweep: &Sweep) -> Program<'a> {
         );
         links.extend(own_links);
     }
+    let is_fixed = |slot: u64| {
+        !image.position_dependent
+            && slot.is_multiple_of(8)
+            && image.pointer_at(slot).is_some_and(|pointer| pointer.fixed)
+    };
     let mentions = sweep.found.par_iter().flat_map_iter(|found| sweep.mentions(found));
     let linkage_slots = mentions
-        .filter(|mention| matches!(mention.usage, Use::CallThrough | Use::JumpThrough))
+        .filter(|mention| {
+            matches!(mention.usage, Use::CallThrough | Use::JumpThrough)
+                || (mention.usage == Use::Data(Access::Read) && is_fixed(mention.address))
+        })
         .map(|mention| mention.address)
         .collect();
     let roles = image.imports.iter().map(|name| platform::role(name)).collect();
- Program { image, functions, links, starts, linkage_slots, roles }
+    Program { image, functions, links, starts, linkage_slots, roles }
 }
 
 impl Linker<'_> {
@@ -105,7 +113,8 @@ impl Linker<'_> {
             return self.starts.get(&address).filter(|_| access == Access::Address).copied().map(To::Takes);
         }
         let writable = self.image.segment_at(address)?.writable;
-        let pointer = (access == Access::Read && address.is_multiple_of(8)).then(|| self.image.pointer_at(address)).flatten();
+        let pointer =
+            (access == Access::Read && address.is_multiple_of(8)).then(|| self.image.pointer_at(address)).flatten();
         match pointer {
             Some(&Pointer { target: Target::Address(target), fixed: true, .. }) => self.data(Access::Address, target),
             Some(&Pointer { target: Target::Import(import), .. }) => Some(To::ImportedData(import)),

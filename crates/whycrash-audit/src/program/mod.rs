@@ -117,7 +117,7 @@ impl<'a> Program<'a> {
         traits.contains(Traits::CPUID | Traits::NEW_VECTOR) && !traits.contains(Traits::XGETBV)
     }
 
-    /// Whether a pointer is only there for calls through the procedure linkage table.
+    /// Whether code uses a pointer by its own address, as it does those of the global offset table and no other table.
     pub fn is_linkage_slot(&self, pointer: &Pointer) -> bool {
         pointer.fixed && self.linkage_slots.contains(&pointer.slot)
     }

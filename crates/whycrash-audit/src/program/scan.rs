@@ -245,7 +245,7 @@ impl<'a> Scan<'a> {
             Flow::Call(target) => self.mention(step.address, Use::Call, target),
             Flow::Branch(target) | Flow::Jump(target) => self.take_branch(step, target),
             Flow::Trap => self.current.traits |= Traits::TRAP,
- Flow::Return | Flow::MayReturn => self.current.traits |= Traits::RETURNS,
+            Flow::Return | Flow::MayReturn => self.current.traits |= Traits::RETURNS,
             Flow::JumpIndirect if step.reference.is_none() => self.current.traits |= Traits::RETURNS,
             _ => {}
         }
@@ -255,13 +255,28 @@ impl<'a> Scan<'a> {
         }
     }
 
+    /// Clang puts a function's jump tables at its end, as distances back from each table.
+    fn is_own_jump_table(&self, step: &Step, address: u64) -> bool {
+        let first_case = || {
+            self.image
+                .bytes_at(address)
+                .first_chunk()
+                .map(|&entry| address.wrapping_add_signed(i32::from_le_bytes(entry).into()))
+        };
+        self.stretch.whole
+            && (step.end()..self.stretch.addresses.end).contains(&address)
+            && first_case().is_some_and(|case| (self.start..=address).contains(&case))
+    }
+
     fn take_reference(&mut self, step: &Step, access: Access, address: u64) {
         let usage = match step.flow {
             Flow::CallIndirect => Use::CallThrough,
             Flow::JumpIndirect => Use::JumpThrough,
             _ => Use::Data(access),
         };
-        if step.traits.contains(Traits::INLINE_TABLE) {
+        if step.traits.contains(Traits::INLINE_TABLE)
+            || (access == Access::Address && self.is_own_jump_table(step, address))
+        {
             if self.stretch.whole && address >= step.end() {
                 self.stretch.addresses.end = self.stretch.addresses.end.min(address);
             }

@@ -162,7 +162,14 @@ pub fn stretches(image: &Image<'_>) -> Vec<Stretch> {
     let mut starts: Vec<(u64, u64)> = image.functions.iter().map(|function| (function.start, function.size)).collect();
     starts.extend(roots.map(|address| (address, 0)));
     starts.sort_by_key(|start| start.0);
-    starts.dedup_by_key(|start| start.0);
+    // Hand-written unwind entries sometimes start an instruction after their symbol.
+    starts.dedup_by(|later, earlier| {
+        later.0 == earlier.0
+            || (later.0 - earlier.0 <= 4
+                && later.1 > 0
+                && later.0.saturating_add(later.1) == earlier.0.saturating_add(earlier.1)
+                && earlier.1 != u64::MAX)
+    });
 
     let mut stretches = Vec::with_capacity(starts.len());
     for section in &image.code {

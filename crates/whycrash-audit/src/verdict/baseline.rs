@@ -26,22 +26,27 @@ pub fn is_built_for_avx(program: &Program<'_>) -> bool {
 
 /// The lacking features that the whole file was compiled for.
 pub fn raised_features(context: &Context<'_>) -> FeatureSet {
-    if context.built_for_avx && context.lacking.contains_all(context.families.new_vector) {
+    if context.is_all_lacking() {
         return context.lacking;
     }
     let (program, arch) = (context.program, context.program.image.arch);
     let candidates = context.lacking - context.families.new_vector - context.families.system;
     let is_holder = |&id: &FunctionId| {
         let function = program.function(id);
-        function.features.intersects(candidates) && !function.traits.contains(Traits::NEW_VECTOR) && context.guards.gates(id).is_none()
+        function.features.intersects(candidates)
+            && !function.traits.contains(Traits::NEW_VECTOR)
+            && context.guards.gates(id).is_none()
     };
     let holders: Vec<FunctionId> = program.ids().filter(is_holder).collect();
     let used: FeatureSet = holders.iter().map(|&id| program.function(id).features & candidates).collect();
     let is_widespread = |feature: &FeatureSet| {
         let own = holders.iter().filter(|&&id| program.function(id).features.intersects(*feature));
         let (routine, deliberate): (Vec<FunctionId>, Vec<FunctionId>) = own.partition(|&&id| context.is_routine(id));
-        let slices = routine.iter().fold(0_u32, |slices, &id| slices | 1 << (u64::from(id) * 32 / program.functions.len() as u64));
-        routine.len() >= FEWEST_FUNCTIONS.max(deliberate.len()).max(program.functions.len() / RAREST) && slices.count_ones() >= FEWEST_SLICES
+        let slices = routine
+            .iter()
+            .fold(0_u32, |slices, &id| slices | 1 << (u64::from(id) * 32 / program.functions.len() as u64));
+        routine.len() >= FEWEST_FUNCTIONS.max(deliberate.len()).max(program.functions.len() / RAREST)
+            && slices.count_ones() >= FEWEST_SLICES
     };
     used.features(arch).iter().map(|feature| FeatureSet::of(arch, [feature])).filter(is_widespread).collect()
 }

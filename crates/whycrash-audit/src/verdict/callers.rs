@@ -15,7 +15,11 @@ pub struct Callers {
 
 impl Callers {
     pub fn new(program: &Program<'_>) -> Self {
-        let calls = || program.ids().flat_map(|id| program.links(id).iter().filter_map(move |link| Some((id, link.local_callee()? as usize))));
+        let calls = || {
+            program.ids().flat_map(|id| {
+                program.links(id).iter().filter_map(move |link| Some((id, link.local_callee()? as usize)))
+            })
+        };
         let mut ends = vec![0_u32; program.functions.len()];
         calls().for_each(|(_, callee)| ends[callee] += 1);
         let mut total = 0;

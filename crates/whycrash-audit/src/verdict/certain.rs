@@ -70,7 +70,9 @@ fn may_divert(context: &Context<'_>, id: FunctionId) -> bool {
         callee => checks && callee.is_some_and(|callee| program.never_returns(callee)),
     };
     let stops_itself = checks && program.function(id).traits.intersects(Traits::SYSTEM_CALL | Traits::TRAP);
-    program.reaches_role(Callee::Local(id), 3, &diverts) || stops_itself || (may_check && program.links(id).iter().any(may_stop))
+    program.reaches_role(Callee::Local(id), 3, &diverts)
+        || stops_itself
+        || (may_check && program.links(id).iter().any(may_stop))
 }
 
 impl Prover<'_> {

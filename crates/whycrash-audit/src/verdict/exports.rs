@@ -1,11 +1,14 @@
 //! Tells a library's ordinary exports from kernels that it leaves to its callers to check for.
 
+use std::sync::OnceLock;
+
 use rustc_hash::FxHashSet;
 use whycrash_binary::image::Target;
 
 use super::Context;
 use super::callers::FAR;
-use crate::program::{FunctionId, To};
+use crate::machine::Traits;
+use crate::program::{FunctionId, Link, To};
 
 /// A library that exports so many kernels does so on purpose, and a call of one from another export proves nothing.
 const SOME_KERNELS: usize = 2;
@@ -16,6 +19,7 @@ pub struct Exports {
     /// In order. A program has none, and neither are the functions that run unasked among them.
     pub all: Vec<FunctionId>,
     kernels: usize,
+    picked: OnceLock<FxHashSet<FunctionId>>,
 }
 
 impl Exports {
@@ -23,10 +27,17 @@ impl Exports {
         let program = context.program;
         let unasked: FxHashSet<_> = context.roots.iter().map(|root| root.0).collect();
         let exports = program.image.exports.iter().filter(|_| program.image.entry.is_none());
-        let mut all: Vec<_> = exports.filter_map(|export| program.starting_at(export.address)).filter(|id| !unasked.contains(id)).collect();
+        let mut all: Vec<_> = exports
+            .filter_map(|export| program.starting_at(export.address))
+            .filter(|id| !unasked.contains(id))
+            .collect();
         all.sort_unstable();
         all.dedup();
-        Self { kernels: all.iter().filter(|&&id| !context.is_routine(id)).count(), all }
+        Self { kernels: all.iter().filter(|&&id| !context.is_routine(id)).count(), all, picked: OnceLock::new() }
+    }
+
+    pub fn are_mostly_kernels(&self) -> bool {
+        self.kernels >= MANY_KERNELS && self.kernels >= self.all.len() / 4
     }
 
     pub fn is_kernel(&self, context: &Context<'_>, id: FunctionId) -> bool {
@@ -40,25 +51,41 @@ impl Exports {
         ordinary.retain(|&id| match (guards.gates(id), context.distances[id as usize]) {
             (Some(gates), _) if gates.tests_cpu => self.kernels < MANY_KERNELS,
             (_, 0) if !program.function(id).features.intersects(context.faulting) => true,
-            (_, 0) => !guards.probes && context.is_routine(id) && !program.function(id).traits.contains(Traits::NEW_VECTOR) && self.kernels < SOME_KERNELS,
+            (_, 0) => {
+                !guards.probes
+                    && context.is_routine(id)
+                    && !program.function(id).traits.contains(Traits::NEW_VECTOR)
+                    && self.kernels < SOME_KERNELS
+            }
             (_, distance) => distance != FAR && self.kernels < MANY_KERNELS,
         });
-        if ordinary.is_empty() || !(guards.probes || guards.may_delegate) {
-            return ordinary;
-        }
-        // What the file itself picks by pointer, or calls behind a check, is for callers that check.
-        let mut picked: FxHashSet<FunctionId> = FxHashSet::default();
-        for pointer in program.image.pointers.iter().filter(|pointer| !program.is_linkage_slot(pointer)) {
-            picked.extend(if let Target::Address(address) = pointer.target { program.starting_at(address) } else { None });
-        }
-        for id in program.ids() {
-            let gates = guards.gates(id);
-            picked.extend(program.links(id).iter().filter_map(|link| match link.to {
-                To::Takes(taken) => Some(taken),
-                _ => link.local_callee().filter(|_| gates.is_some_and(|gates| gates.at(program.function(id).start + u64::from(link.site)).is_none())),
-            }));
-        }
-        ordinary.retain(|id| !picked.contains(id));
+        ordinary.retain(|&id| !self.is_picked(context, id));
         ordinary
+    }
+
+    /// What the file itself picks by pointer, or calls behind a check, is for callers that check.
+    pub fn is_picked(&self, context: &Context<'_>, id: FunctionId) -> bool {
+        let (program, guards) = (context.program, &context.guards);
+        let find = || {
+            let mut picked = FxHashSet::default();
+            for pointer in program.image.pointers.iter().filter(|pointer| !program.is_linkage_slot(pointer)) {
+                picked.extend(if let Target::Address(address) = pointer.target {
+                    program.starting_at(address)
+                } else {
+                    None
+                });
+            }
+            for id in program.ids() {
+                let is_closed =
+                    |link: &Link| guards.checked(id, program.function(id).start + u64::from(link.site)).is_none();
+                let is_aware = guards.gates(id).is_some();
+                picked.extend(program.links(id).iter().filter_map(|link| match link.to {
+                    To::Takes(taken) => Some(taken),
+                    _ => link.local_callee().filter(|_| is_aware && is_closed(link)),
+                }));
+            }
+            picked
+        };
+        (guards.probes || guards.may_delegate) && self.picked.get_or_init(find).contains(&id)
     }
 }

@@ -32,29 +32,54 @@ pub struct Exposure {
 
 impl Exposure {
     /// `counted` gives the features that count after some checks. The path is left empty.
-    pub fn new(context: &Context<'_>, id: FunctionId, visit: Visit, counted: impl Fn(Facts) -> FeatureSet) -> Option<Self> {
+    pub fn new(
+        context: &Context<'_>,
+        id: FunctionId,
+        visit: Visit,
+        counted: impl Fn(Facts) -> FeatureSet,
+    ) -> Option<Self> {
         let (function, unchecked) = (context.program.function(id), counted(visit.facts));
         // Hand-written exports are sometimes data, so only a newer extension counts there.
-        let undecoded = if visit.root == Root::Export { Traits::UNRECOGNISED } else { Traits::UNRECOGNISED | Traits::INVALID };
+        let undecoded =
+            if visit.root == Root::Export { Traits::UNRECOGNISED } else { Traits::UNRECOGNISED | Traits::INVALID };
         let is_undecodable = function.traits.intersects(undecoded) && !unchecked.is_empty();
         if !function.features.intersects(unchecked) && !is_undecodable && context.guards.gates(id).is_none() {
             return None;
         }
         // A compiler that may use AVX does so from a function's first instruction, whatever is tested later.
-        let all_new = context.built_for_avx || function.traits & (Traits::NEW_VECTOR | Traits::OLD_VECTOR) == Traits::NEW_VECTOR;
+        let all_new =
+            context.built_for_avx || function.traits & (Traits::NEW_VECTOR | Traits::OLD_VECTOR) == Traits::NEW_VECTOR;
         let may_hold_check = !(all_new && (context.is_routine(id) || context.built_for_avx));
         let (fault, features) = (None, FeatureSet::EMPTY);
-        let mut exposure = Self { function: id, root: visit.root, path: Vec::new(), facts: visit.facts, fault, features, places: 0, misread: None, undecodable: None };
+        let mut exposure = Self {
+            function: id,
+            root: visit.root,
+            path: Vec::new(),
+            facts: visit.facts,
+            fault,
+            features,
+            places: 0,
+            misread: None,
+            undecodable: None,
+        };
         context.program.for_each_step(id, |step| {
             let is_undecoded = is_undecodable && matches!(step.flow, Flow::Invalid | Flow::Unrecognised);
-            let Some(facts) = (is_undecoded || step.features.intersects(context.lacking)).then(|| context.guards.checked(id, step.address)).flatten() else { return };
+            let Some(facts) = (is_undecoded || step.features.intersects(context.lacking))
+                .then(|| context.guards.checked(id, step.address))
+                .flatten()
+            else {
+                return;
+            };
             let lacking = step.features & if facts == Facts::NONE { unchecked } else { counted(visit.facts | facts) };
-            if (lacking.is_empty() && !is_undecoded) || (may_hold_check && context.guards.shape_before(id, step.address) == Closeness::Near) {
+            if (lacking.is_empty() && !is_undecoded)
+                || (may_hold_check && context.guards.shape_before(id, step.address) == Closeness::Near)
+            {
                 return;
             }
             if lacking.intersects(context.faulting) {
                 exposure.fault.get_or_insert((step.address, visit.facts | facts));
-                (exposure.features, exposure.places) = (exposure.features | (lacking & context.faulting), exposure.places + 1);
+                (exposure.features, exposure.places) =
+                    (exposure.features | (lacking & context.faulting), exposure.places + 1);
             } else if is_undecoded {
                 exposure.undecodable = Some(step.address);
             } else {

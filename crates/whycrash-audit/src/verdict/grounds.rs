@@ -51,16 +51,25 @@ impl Judgement {
         let (mut seeds, checked) = judge.unasked_seeds();
         judge.judgement.unavoidable = certain::prove(context, &seeds);
         let is_open = judge.judgement.refusal.is_none() && judge.add_python_entries(&mut seeds, checked);
-        let firm = Walk::new(context, Pointers::Certain, seeds.iter().copied());
+        let firm = judge.walk_from_unasked(&mut seeds);
         let unchecked_system = if context.guards.probes { FeatureSet::EMPTY } else { context.lacking };
-        judge.flag(&firm, None, |id, _| if firm.way_back(id).nth(2).is_none() { context.lacking } else { counted | unchecked_system });
+        judge.flag(&firm, None, |id, _| {
+            if firm.way_back(id).nth(2).is_none() { context.lacking } else { counted | unchecked_system }
+        });
         if is_open {
             let exports = Exports::new(context);
-            let walk = Walk::new(context, Pointers::None, exports.ordinary(context).into_iter().map(|id| seed(id, Root::Export, checked)));
-            judge.flag(&walk, None, |id, facts| if facts == Facts::NONE && exports.is_kernel(context, id) { FeatureSet::EMPTY } else { counted });
-            seeds.extend(exports.all.iter().map(|&id| seed(id, Root::Export, checked)));
-            judge.flag_behind_pointers(seeds);
-            let is_kernel = |&&id: &&FunctionId| context.program.function(id).features.intersects(context.faulting) && !judge.flagged.contains(&id);
+            let walk = Walk::new(
+                context,
+                Pointers::None,
+                exports.ordinary(context).into_iter().map(|id| seed(id, Root::Export, checked)),
+            );
+            judge.flag(&walk, None, |id, facts| {
+                if facts == Facts::NONE && exports.is_kernel(context, id) { FeatureSet::EMPTY } else { counted }
+            });
+            judge.flag_behind_pointers(seeds, &exports, checked);
+            let is_kernel = |&&id: &&FunctionId| {
+                context.program.function(id).features.intersects(context.faulting) && !judge.flagged.contains(&id)
+            };
             judge.judgement.exported_kernels = exports.all.iter().filter(is_kernel).count();
         }
         judge.judgement
@@ -84,11 +93,32 @@ impl Judge<'_> {
         (seeds, checked)
     }
 
+    /// A module can have a method table for each CPU, so a table counts only if no check stands before its use.
+    fn walk_from_unasked(&self, seeds: &mut Vec<Seed>) -> Walk {
+        let context = self.context;
+        let walk = Walk::new(context, Pointers::Certain, seeds.iter().copied());
+        let is_hit = |&id: &FunctionId| {
+            context.distances[id as usize] == 0
+                && walk.visits[id as usize].is_some_and(|visit| visit.root == Root::Method)
+        };
+        if !(context.guards.probes || context.guards.may_delegate)
+            || context.built_for_avx
+            || !walk.order.iter().any(is_hit)
+        {
+            return walk;
+        }
+        let exposed =
+            Walk::new(context, Pointers::All, seeds.iter().copied().filter(|seed| seed.1.root != Root::Method));
+        seeds.retain(|seed| exposed.visits[seed.0 as usize].is_some());
+        Walk::new(context, Pointers::Certain, seeds.iter().copied())
+    }
+
     /// Adds what Python calls, and says whether the module lets itself be loaded on this CPU.
     fn add_python_entries(&self, seeds: &mut Vec<Seed>, checked: Facts) -> bool {
         let (context, entries) = (self.context, roots::python_entries(self.context.program));
         seeds.extend(entries.set_up.iter().map(|&id| seed(id, Root::LoadHook, checked)));
-        let callees = |id: FunctionId| std::iter::once(id).chain(context.program.links(id).iter().filter_map(Link::local_callee));
+        let callees =
+            |id: FunctionId| std::iter::once(id).chain(context.program.links(id).iter().filter_map(Link::local_callee));
         let hooks = seeds.iter().filter(|seed| seed.1.root == Root::LoadHook).map(|seed| seed.0);
         let near: FxHashSet<FunctionId> = hooks.flat_map(callees).collect();
         if near.into_iter().flat_map(callees).any(|id| context.guards.gates(id).is_some_and(|gates| gates.raises)) {
@@ -98,53 +128,93 @@ impl Judge<'_> {
         true
     }
 
-    fn flag_behind_pointers(&mut self, seeds: Vec<Seed>) {
+    fn flag_behind_pointers(&mut self, mut seeds: Vec<Seed>, exports: &Exports, checked: Facts) {
         let (context, program, counted) = (self.context, self.context.program, self.counted);
-        let exposed = LazyCell::new(|| Walk::new(context, Pointers::All, seeds));
+        let exposed = LazyCell::new(|| {
+            let open = exports.all.iter().filter(|&&id| context.built_for_avx || !exports.is_picked(context, id));
+            seeds.extend(open.map(|&id| seed(id, Root::Export, checked)));
+            Walk::new(context, Pointers::All, seeds)
+        });
         let unchecked = !context.guards.probes && !context.guards.may_delegate;
         let raised = baseline::raised_features(context) & counted;
         self.judgement.raised_baseline = !raised.is_empty();
         if unchecked || context.built_for_avx || !raised.is_empty() {
             let walk: &Walk = &exposed;
             self.flag(walk, None, |id, _| {
-                let is_exported_kernel = || walk.visits[id as usize].is_some_and(|visit| visit.root == Root::Export) && walk.way_back(id).all(|id| context.distances[id as usize] != FAR);
-                let flags_did_it = (unchecked || context.built_for_avx) && context.is_routine(id);
-                let nobody_checks = (unchecked && !is_exported_kernel()) || (context.built_for_avx && !context.guards.probes);
+                let is_exported_kernel = || {
+                    walk.visits[id as usize].is_some_and(|visit| visit.root == Root::Export)
+                        && walk.way_back(id).all(|id| context.distances[id as usize] != FAR)
+                };
+                let flags_did_it =
+                    ((unchecked && !exports.are_mostly_kernels()) || context.built_for_avx) && context.is_routine(id);
+                let nobody_checks =
+                    (unchecked && !is_exported_kernel()) || (context.built_for_avx && !context.guards.probes);
                 if flags_did_it || nobody_checks { counted } else { raised }
             });
         }
 
         let (traits, features) = (|id| program.function(id).traits, |id| program.function(id).features);
         let new_scalar = context.families.new_scalar;
-        self.flag_from(&exposed, |id| traits(id) & (Traits::OLD_VECTOR | Traits::NEW_VECTOR) == Traits::OLD_VECTOR, |id, _| traits(id).contains(Traits::NEW_VECTOR) && context.is_routine(id));
-        self.flag_from(&exposed, |id| traits(id).contains(Traits::OLD_SCALAR) && !features(id).intersects(new_scalar), |id, _| features(id).intersects(new_scalar) && context.is_routine(id));
+        self.flag_from(
+            &exposed,
+            |id| traits(id) & (Traits::OLD_VECTOR | Traits::NEW_VECTOR) == Traits::OLD_VECTOR,
+            |id, _| {
+                traits(id).contains(Traits::NEW_VECTOR) && context.is_routine(id) && !context.may_be_plain_kernel(id)
+            },
+        );
+        self.flag_from(
+            &exposed,
+            |id| traits(id).contains(Traits::OLD_SCALAR) && !features(id).intersects(new_scalar),
+            |id, _| features(id).intersects(new_scalar) && context.is_routine(id),
+        );
         // A function that tests the CPU is not itself chosen by a test.
-        self.flag_from(&exposed, |id| context.guards.gates(id).is_some_and(|gates| gates.tests_cpu), |_, facts| !context.guards.subject().features(facts).is_empty());
+        self.flag_from(
+            &exposed,
+            |id| context.guards.gates(id).is_some_and(|gates| gates.tests_cpu),
+            |_, facts| !context.guards.subject().features(facts).is_empty(),
+        );
     }
 
     /// Flags the functions that `is_telling` and are called from exposed ones that `is_start`.
     ///
     /// Finding what is exposed is costly, so it is done only if all the starts together lead to something.
-    fn flag_from(&mut self, exposed: &LazyCell<Walk, impl FnOnce() -> Walk>, is_start: impl Fn(FunctionId) -> bool, is_telling: impl Fn(FunctionId, Facts) -> bool + Sync) {
+    fn flag_from(
+        &mut self,
+        exposed: &LazyCell<Walk, impl FnOnce() -> Walk>,
+        is_start: impl Fn(FunctionId) -> bool,
+        is_telling: impl Fn(FunctionId, Facts) -> bool + Sync,
+    ) {
         let (context, counted) = (self.context, self.counted);
         let counted = |id, facts| if is_telling(id, facts) { counted } else { FeatureSet::EMPTY };
         let may_lead = |id: FunctionId| context.distances[id as usize] != FAR || context.guards.gates(id).is_some();
         let starts: Vec<FunctionId> = context.program.ids().filter(|&id| may_lead(id) && is_start(id)).collect();
         let trial = Walk::new(context, Pointers::None, starts.iter().map(|&id| seed(id, Root::Export, Facts::NONE)));
-        let counted_beyond = |walk: &Walk, id: FunctionId, facts| match walk.visits[id as usize].and_then(|visit| visit.from) {
-            None if facts == Facts::NONE => FeatureSet::EMPTY,
-            _ => counted(id, facts),
-        };
+        let counted_beyond =
+            |walk: &Walk, id: FunctionId, facts| match walk.visits[id as usize].and_then(|visit| visit.from) {
+                None if facts == Facts::NONE => FeatureSet::EMPTY,
+                _ => counted(id, facts),
+            };
         if !self.expose(&trial, |id, facts| counted_beyond(&trial, id, facts)).is_empty() {
-            let walk = Walk::new(context, Pointers::None, starts.iter().filter_map(|&id| Some(seed(id, exposed.visits[id as usize]?.root, Facts::NONE))));
+            let walk = Walk::new(
+                context,
+                Pointers::None,
+                starts.iter().filter_map(|&id| Some(seed(id, exposed.visits[id as usize]?.root, Facts::NONE))),
+            );
             self.flag(&walk, Some(exposed), |id, facts| counted_beyond(&walk, id, facts));
         }
     }
 
     /// `counted` gives the features that count in a function after some checks.
     fn expose(&self, walk: &Walk, counted: impl Fn(FunctionId, Facts) -> FeatureSet + Sync) -> Vec<Exposure> {
-        let candidates: Vec<_> = walk.order.iter().filter(|&id| self.context.distances[*id as usize] == 0 && !self.flagged.contains(id)).collect();
-        candidates.into_par_iter().filter_map(|&id| Exposure::new(self.context, id, walk.visits[id as usize]?, |facts| counted(id, facts))).collect()
+        let candidates: Vec<_> = walk
+            .order
+            .iter()
+            .filter(|&id| self.context.distances[*id as usize] == 0 && !self.flagged.contains(id))
+            .collect();
+        candidates
+            .into_par_iter()
+            .filter_map(|&id| Exposure::new(self.context, id, walk.visits[id as usize]?, |facts| counted(id, facts)))
+            .collect()
     }
 
     /// Flags what `walk` has reached. Its seeds were themselves reached by the walk `earlier`.

@@ -57,16 +57,19 @@ impl<'a> Context<'a> {
         let (arch, callers) = (program.image.arch, Callers::new(program));
         let families = Families::of(arch);
         let distances = callers.distances(|id| {
-            program.function(id).features.intersects(lacking) || program.function(id).traits.intersects(Traits::INVALID | Traits::UNRECOGNISED)
+            program.function(id).features.intersects(lacking)
+                || program.function(id).traits.intersects(Traits::INVALID | Traits::UNRECOGNISED)
         });
         let follow = distances.contains(&0) || program.may_skip_xgetbv();
+        let roots = roots::unasked(program);
+        let main = roots.last().filter(|root| root.1 == Root::Start).map(|root| root.0);
         let mut context = Self {
             program,
-            guards: Guards::new(program, Subject::new(arch, lacking, families.new_vector), follow),
+            guards: Guards::new(program, Subject::new(arch, lacking, families.new_vector), main, follow),
             families,
             lacking,
             faulting: lacking - families.silent,
-            roots: roots::unasked(program),
+            roots,
             callers,
             distances,
             borders: Vec::new(),
@@ -82,11 +85,26 @@ impl<'a> Context<'a> {
         !self.program.function(id).traits.contains(Traits::DELIBERATE)
     }
 
+    /// Whether the file is built for AVX and the CPU has none, so that hardly any of it runs.
+    fn is_all_lacking(&self) -> bool {
+        self.built_for_avx && self.lacking.contains_all(self.families.new_vector)
+    }
+
+    /// Whether a function may be a kernel that only moves data: it calls nothing, and the file does test the CPU.
+    fn may_be_plain_kernel(&self, id: FunctionId) -> bool {
+        let calls = self.program.links(id).iter().any(|link| link.callee().is_some());
+        self.guards.probes
+            && !self.built_for_avx
+            && !calls
+            && self.program.function(id).traits.contains(Traits::NEW_VECTOR)
+    }
+
     fn find_borders(&self) -> Vec<Option<Closeness>> {
         const LARGEST_WRAPPER: u64 = 1024;
         const MOST_CALLS_OF_WRAPPER: usize = 4;
         let own = |id: FunctionId| match (self.distances[id as usize], self.is_routine(id)) {
-            (0, true) => (!self.built_for_avx).then_some(Closeness::Near),
+            (0, true) if self.may_be_plain_kernel(id) => Some(Closeness::Distant),
+            (0, true) => (!self.is_all_lacking()).then_some(Closeness::Near),
             (0, false) => Some(if self.guards.probes { Closeness::Distant } else { Closeness::Near }),
             _ => None,
         };
@@ -94,8 +112,15 @@ impl<'a> Context<'a> {
         for distance in 1..=2 {
             for id in self.program.ids().filter(|&id| self.distances[id as usize] == distance) {
                 let function = self.program.function(id);
-                if function.end - function.start <= LARGEST_WRAPPER && self.callers.of(id).len() <= MOST_CALLS_OF_WRAPPER {
-                    let wrapped = self.program.links(id).iter().filter_map(Link::local_callee).filter(|&callee| self.distances[callee as usize] < distance);
+                if function.end - function.start <= LARGEST_WRAPPER
+                    && self.callers.of(id).len() <= MOST_CALLS_OF_WRAPPER
+                {
+                    let wrapped = self
+                        .program
+                        .links(id)
+                        .iter()
+                        .filter_map(Link::local_callee)
+                        .filter(|&callee| self.distances[callee as usize] < distance);
                     borders[id as usize] = wrapped.filter_map(|callee| borders[callee as usize]).max();
                 }
             }
@@ -108,7 +133,8 @@ impl<'a> Context<'a> {
         let address = self.program.function(id).start + u64::from(link.site);
         let facts = self.guards.checked(id, address)?;
         // Between two functions that the compiler has filled with the feature, no check is to be expected.
-        let border = self.borders[target as usize].filter(|&border| border == Closeness::Distant || self.distances[id as usize] != 0);
+        let border = self.borders[target as usize]
+            .filter(|&border| border == Closeness::Distant || self.distances[id as usize] != 0);
         border.is_none_or(|border| self.guards.shape_before(id, address) < border).then_some(facts)
     }
 
@@ -121,9 +147,28 @@ impl<'a> Context<'a> {
         let distances = self.callers.distances(|other| other == id);
         let leads_there = |checker: FunctionId, link: &Link| match (link.to, link.local_callee()) {
             (To::Takes(taken), _) => distances[taken as usize] != FAR && self.guards.gates(checker).is_some(),
-            (_, callee) => callee.is_some_and(|callee| distances[callee as usize] <= 2 && self.gate(checker, link, callee).is_none()),
+            (_, callee) => callee
+                .is_some_and(|callee| distances[callee as usize] <= 2 && self.gate(checker, link, callee).is_none()),
         };
         self.program.ids().any(|checker| self.program.links(checker).iter().any(|link| leads_there(checker, link)))
+    }
+
+    /// The functions and tables that are mentioned beside a test of the CPU, and so are its candidates.
+    fn candidates(&self) -> impl Iterator<Item = To> {
+        let is_hook = |id| self.roots.contains(&(id, Root::LoadHook));
+        let choosers = self
+            .program
+            .ids()
+            .filter_map(|id| Some((id, self.guards.gates(id).filter(|gates| gates.tests_cpu)?, is_hook(id))));
+        choosers.collect::<Vec<_>>().into_iter().flat_map(|(id, gates, is_hook)| {
+            let start = self.program.function(id).start;
+            let links = self
+                .program
+                .links(id)
+                .iter()
+                .filter(move |link| !is_hook || gates.at(start + u64::from(link.site)).is_none());
+            links.map(|link| link.to).filter(|to| matches!(to, To::Takes(_) | To::Data(Access::Address, _)))
+        })
     }
 
     /// The first address after `address` that code or data mentions.
@@ -131,10 +176,18 @@ impl<'a> Context<'a> {
         let starts = self.table_starts.get_or_init(|| {
             let (program, image) = (self.program, self.program.image);
             let links = program.ids().flat_map(|id| program.links(id));
-            let mut starts: Vec<u64> = links.filter_map(|link| if let To::Data(Access::Address, address) = link.to { Some(address) } else { None }).collect();
-            starts.extend(image.pointers.iter().filter_map(|pointer| if let Target::Address(address) = pointer.target { Some(address) } else { None }));
+            let mut starts: Vec<u64> = links
+                .filter_map(|link| if let To::Data(Access::Address, address) = link.to { Some(address) } else { None })
+                .collect();
+            starts.extend(image.pointers.iter().filter_map(|pointer| {
+                if let Target::Address(address) = pointer.target { Some(address) } else { None }
+            }));
             starts.extend(image.segments.iter().map(|segment| segment.addresses.end));
-            let slots = image.pointers.first().zip(image.pointers.last()).map_or(0..0, |(first, last)| first.slot..last.slot + 1);
+            let slots = image
+                .pointers
+                .first()
+                .zip(image.pointers.last())
+                .map_or(0..0, |(first, last)| first.slot..last.slot + 1);
             starts.retain(|start| slots.contains(start) && image.code_at(*start).is_none());
             starts.par_sort_unstable();
             starts.dedup();

@@ -105,13 +105,22 @@ pub fn python_entries(program: &Program<'_>) -> PythonEntries {
         return entries;
     }
     let definitions = hooks.iter().flat_map(|&id| program.links(id).iter().take(8));
-    for definition in definitions.filter_map(|link| if let To::Data(Access::Address, address) = link.to { Some(address) } else { None }) {
-        let slots = address_at(image, definition + SLOTS).into_iter().flat_map(|first| (0..8).map(move |index| first.wrapping_add(16 * index)));
-        let slots = slots.map_while(|slot| image.word_at(slot).filter(|kind| (1..16).contains(kind)).map(|kind| (kind, slot)));
-        entries.set_up.extend(slots.filter(|slot| slot.0 <= EXECUTE).filter_map(|slot| function_at(program, slot.1 + 8)));
+    for definition in definitions
+        .filter_map(|link| if let To::Data(Access::Address, address) = link.to { Some(address) } else { None })
+    {
+        let slots = address_at(image, definition + SLOTS)
+            .into_iter()
+            .flat_map(|first| (0..8).map(move |index| first.wrapping_add(16 * index)));
+        let slots =
+            slots.map_while(|slot| image.word_at(slot).filter(|kind| (1..16).contains(kind)).map(|kind| (kind, slot)));
+        entries
+            .set_up
+            .extend(slots.filter(|slot| slot.0 <= EXECUTE).filter_map(|slot| function_at(program, slot.1 + 8)));
     }
-    let follows_name = |pair: &&[Pointer]| pair[0].slot + 8 == pair[1].slot && is_method(image, pair[0].target, pair[1].slot);
-    entries.methods = image.pointers.windows(2).filter(follows_name).filter_map(|pair| function_at(program, pair[1].slot)).collect();
+    let follows_name =
+        |pair: &&[Pointer]| pair[0].slot + 8 == pair[1].slot && is_method(image, pair[0].target, pair[1].slot);
+    entries.methods =
+        image.pointers.windows(2).filter(follows_name).filter_map(|pair| function_at(program, pair[1].slot)).collect();
     entries
 }
 
@@ -120,7 +129,9 @@ fn is_method(image: &Image<'_>, name: Target, slot: u64) -> bool {
     /// The `METH_*` flags that say how arguments are passed, and all of them.
     const CONVENTIONS: u64 = 0x8d;
     const METHOD_FLAGS: u64 = 0x2ff;
-    let is_text = |address: u64| image.code_at(address).is_none() && image.bytes_at(address).first().is_some_and(u8::is_ascii_graphic);
+    let is_text = |address: u64| {
+        image.code_at(address).is_none() && image.bytes_at(address).first().is_some_and(u8::is_ascii_graphic)
+    };
     image.word_at(slot + 8).is_some_and(|flags| flags & CONVENTIONS != 0 && flags & !METHOD_FLAGS == 0)
         && image.pointer_at(slot + 8).is_none()
         && matches!(name, Target::Address(name) if is_text(name))
@@ -131,7 +142,9 @@ fn is_method(image: &Image<'_>, name: Target, slot: u64) -> bool {
 pub fn is_callback(program: &Program<'_>, id: FunctionId, index: usize, visit: Visit) -> bool {
     /// A `main` this short only hands the real one to a runtime, as Rust's does.
     const LONGEST_SHIM: u64 = 96;
-    let is_shim = visit.root == Root::Start && visit.from.is_none() && program.function(id).end - program.function(id).start <= LONGEST_SHIM;
+    let is_shim = visit.root == Root::Start
+        && visit.from.is_none()
+        && program.function(id).end - program.function(id).start <= LONGEST_SHIM;
     let next_call = program.links(id)[index..].iter().take(6).find_map(|link| link.callee());
     is_shim || next_call.is_some_and(|callee| program.role(callee) == Some(Role::CallsBack))
 }

@@ -52,6 +52,7 @@ struct Walker<'a> {
     /// With no check on the way, and with one.
     queues: [VecDeque<Seed>; 2],
     queued: Vec<[bool; 2]>,
+    /// The tables that have been followed, or must not be.
     tables: FxHashSet<u64>,
     unchecked_calls: usize,
 }
@@ -60,7 +61,19 @@ impl Walk {
     pub fn new(context: &Context<'_>, pointers: Pointers, seeds: impl IntoIterator<Item = Seed>) -> Self {
         let count = context.program.functions.len();
         let mut walk = Self { visits: vec![None; count], order: Vec::new() };
-        let mut walker = Walker { context, pointers, queues: Default::default(), queued: vec![[false; 2]; count], tables: FxHashSet::default(), unchecked_calls: 0 };
+        let mut walker = Walker {
+            context,
+            pointers,
+            queues: Default::default(),
+            queued: vec![[false; 2]; count],
+            tables: FxHashSet::default(),
+            unchecked_calls: 0,
+        };
+        if pointers == Pointers::All {
+            walker.tables.extend(
+                context.candidates().filter_map(|to| if let To::Data(_, table) = to { Some(table) } else { None }),
+            );
+        }
         seeds.into_iter().for_each(|(id, visit)| walker.reach(id, visit));
         while let Some((id, visit)) = walker.queues.iter_mut().find_map(VecDeque::pop_front) {
             if walk.visits[id as usize].is_none() {
@@ -93,15 +106,29 @@ impl Walker<'_> {
             self.reach(selection.function, Visit { facts: visit.facts | selection.facts, ..onward });
         }
         // A function that tests the CPU takes the addresses of all its candidates, often before the test.
-        let chooses = gates.is_some_and(|gates| gates.tests_cpu) || (visit.root == Root::Resolver && visit.from.is_none());
+        let chooses =
+            gates.is_some_and(|gates| gates.tests_cpu) || (visit.root == Root::Resolver && visit.from.is_none());
         let pointers = if chooses { Pointers::None } else { self.pointers };
         for (index, link) in program.links(id).iter().enumerate() {
             match (link.to, link.local_callee()) {
-                (_, Some(callee)) if self.pointers != Pointers::None || context.distances[callee as usize] != FAR => self.follow(id, link, callee, onward),
-                (To::Takes(taken), _) if pointers != Pointers::None && roots::is_callback(program, id, index, visit) => self.follow(id, link, taken, onward),
-                (To::Takes(taken), _) if pointers == Pointers::All => self.follow(id, link, taken, Visit { facts: Facts::NONE, ..onward }),
-                (To::Data(access, address), _) if pointers == Pointers::All && access != Access::Write => {
-                    self.expand_table(access, address, Visit { facts: Facts::NONE, ..onward });
+                (_, Some(callee)) if self.pointers != Pointers::None || context.distances[callee as usize] != FAR => {
+                    self.follow(id, link, callee, onward)
+                }
+                (To::Takes(taken), _)
+                    if pointers != Pointers::None && roots::is_callback(program, id, index, visit) =>
+                {
+                    self.follow(id, link, taken, onward)
+                }
+                (To::Takes(taken), _) if pointers == Pointers::All => {
+                    self.follow(id, link, taken, Visit { facts: Facts::NONE, ..onward })
+                }
+                (To::Data(access, address), _)
+                    if self.pointers == Pointers::All
+                        && (access == Access::Address || (access == Access::Read && !chooses)) =>
+                {
+                    if context.guards.checked(id, program.function(id).start + u64::from(link.site)).is_some() {
+                        self.expand_table(access, address, Visit { facts: Facts::NONE, ..onward });
+                    }
                 }
                 _ => {}
             }
@@ -119,7 +146,11 @@ impl Walker<'_> {
             false => context.gate(id, link, target),
         };
         if let Some(facts) = facts {
-            self.unchecked_calls += usize::from(is_routine && link.callee().is_some());
+            self.unchecked_calls += usize::from(
+                is_routine
+                    && link.callee().is_some()
+                    && context.program.function(target).features.intersects(context.faulting - context.families.system),
+            );
             self.reach(target, Visit { facts: visit.facts | facts, ..visit });
         }
     }
@@ -133,7 +164,9 @@ impl Walker<'_> {
                 continue;
             }
             let end = if whole { self.context.table_end(address) } else { address.saturating_add(1) };
-            for pointer in image.pointers_in(address..end) {
+            for pointer in
+                image.pointers_in(address..end).iter().take_while(|pointer| !whole || !program.is_linkage_slot(pointer))
+            {
                 let Target::Address(target) = pointer.target else { continue };
                 match program.starting_at(target) {
                     Some(id) => self.reach(id, visit),

@@ -27,6 +27,9 @@ pub(super) fn read(data: &[u8]) -> Result<Image<'_>, ImageError> {
             image.add_code(address, size.into());
         }
     }
+    if image.code.is_empty() {
+        return Ok(image);
+    }
     let clr_header = directory(&file, &image, pe::IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR);
     if clr_header.and_then(|(address, _)| image.word_at(address + CLR_FLAGS)).is_some_and(|flags| flags & 5 != 0) {
         return Err(ImageError::NotLoadable("it is a .NET assembly, whose runtime picks the code for each CPU"));

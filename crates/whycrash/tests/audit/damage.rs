@@ -17,8 +17,13 @@ fn changed_bytes_never_panic() {
     let originals = [zip(&[("a", &program)]), tar(&[("a", &program)]), program.clone(), program];
     let folder = tempfile::tempdir().unwrap();
     let paths = [folder.path().join("damaged")];
-    let options = whycrash_audit::Options { cpu: whycrash_model::Cpu::named("nehalem").ok(), most_findings: 3, debug_files: Arc::new(whycrash_binary::NoFiles) };
-    let edits = prop::collection::vec((any::<Index>(), prop_oneof![Just(0), Just(0xff), any::<u8>()], 1..9_usize), 1..8);
+    let options = whycrash_audit::Options {
+        cpu: whycrash_model::Cpu::named("nehalem").ok(),
+        most_findings: 3,
+        debug_files: Arc::new(whycrash_binary::NoFiles),
+    };
+    let edits =
+        prop::collection::vec((any::<Index>(), prop_oneof![Just(0), Just(0xff), any::<u8>()], 1..9_usize), 1..8);
     let config = Config { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let outcome = TestRunner::new(config).run(&(0..originals.len(), edits), |(original, edits)| {
         let mut bytes = originals[original].clone();

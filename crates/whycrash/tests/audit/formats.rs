@@ -25,11 +25,16 @@ fn whycrash_itself_runs_on_any_x86_64() {
 #[test]
 #[ignore = "needs gcc-mingw-w64-x86-64"]
 fn windows_programs_and_libraries() {
-    let verdict = |flags, source| audit(&build_with("x86_64-w64-mingw32-gcc", flags, &[(source, "")]), "nehalem")["verdict"].take();
+    let verdict = |flags, source| {
+        audit(&build_with("x86_64-w64-mingw32-gcc", flags, &[(source, "")]), "nehalem")["verdict"].take()
+    };
     assert_eq!(verdict("-s", "int main(void) { kernel(); return 0; }"), "may-crash");
     assert_eq!(verdict("-s", "int main(void) { if (has_avx2()) kernel(); return 0; }"), "guarded");
     assert_eq!(verdict("-s -shared", "void api(void) { plain(); kernel(); word = 1; }"), "may-crash");
-    assert_eq!(verdict("-s -shared", "CONSTRUCTOR set_up(void) { kernel(); word = 1; } void api(void) {}"), "may-crash");
+    assert_eq!(
+        verdict("-s -shared", "CONSTRUCTOR set_up(void) { kernel(); word = 1; } void api(void) {}"),
+        "may-crash"
+    );
     assert_eq!(verdict("-s -shared", "void api(void) { if (has_avx2()) kernel(); }"), "guarded");
 }
 
@@ -38,8 +43,23 @@ fn mach_o(target: &str, flags: &str) -> PathBuf {
         __attribute__((constructor)) static void set_up(void) { real *= 3; __atomic_fetch_add(&word, 1, 5); }";
     let folder = cached("mach-o", (source, target, flags), |folder| {
         fs::write(folder.join("source.c"), source).unwrap();
-        let common = ["-O2", "-shared", "-nostdlib", "-fuse-ld=lld", "-Wl,-platform_version,macos,11.0,11.0", "source.c", "-o", "built.dylib"];
-        run_tool(Command::new("clang").args(["-target", target]).args(flags.split_whitespace()).args(common).current_dir(folder));
+        let common = [
+            "-O2",
+            "-shared",
+            "-nostdlib",
+            "-fuse-ld=lld",
+            "-Wl,-platform_version,macos,11.0,11.0",
+            "source.c",
+            "-o",
+            "built.dylib",
+        ];
+        run_tool(
+            Command::new("clang")
+                .args(["-target", target])
+                .args(flags.split_whitespace())
+                .args(common)
+                .current_dir(folder),
+        );
     });
     folder.join("built.dylib")
 }
@@ -47,11 +67,14 @@ fn mach_o(target: &str, flags: &str) -> PathBuf {
 #[test]
 #[ignore = "needs clang and lld"]
 fn each_part_of_a_universal_file_is_audited() {
-    let parts = [mach_o("x86_64-apple-macos11", "-mavx"), mach_o("arm64-apple-macos11", "")].map(|path| fs::read(path).unwrap());
+    let parts = [mach_o("x86_64-apple-macos11", "-mavx"), mach_o("arm64-apple-macos11", "")]
+        .map(|path| fs::read(path).unwrap());
     let mut file: Vec<u8> = [0xcafe_babe, 2].into_iter().flat_map(u32::to_be_bytes).collect();
     for (index, part) in parts.iter().enumerate() {
         let own = |offset| u32::from_le_bytes(*part[offset..].first_chunk().unwrap());
-        file.extend([own(4), own(8), (index as u32 + 1) << 17, part.len() as u32, 14].into_iter().flat_map(u32::to_be_bytes));
+        file.extend(
+            [own(4), own(8), (index as u32 + 1) << 17, part.len() as u32, 14].into_iter().flat_map(u32::to_be_bytes),
+        );
     }
     for (index, part) in parts.iter().enumerate() {
         file.resize((index + 1) << 17, 0);
@@ -62,7 +85,10 @@ fn each_part_of_a_universal_file_is_audited() {
     fs::write(&path, file).unwrap();
 
     let (_, intel) = audit_with(&path, &["--cpu", "nehalem"]);
-    assert_eq!((each(&intel["files"], "verdict"), each(&intel["skipped"], "reason")), (vec!["will-crash"], vec!["built for aarch64"]));
+    assert_eq!(
+        (each(&intel["files"], "verdict"), each(&intel["skipped"], "reason")),
+        (vec!["will-crash"], vec!["built for aarch64"])
+    );
     assert_eq!(each(&audit_with(&path, &[]).1["files"], "oldest_level"), ["x86-64-v3", "armv8.1-a"]);
     assert_eq!(audit(&mach_o("x86_64-apple-macos11", ""), "nehalem")["verdict"], "compatible");
 }
@@ -71,7 +97,9 @@ fn each_part_of_a_universal_file_is_audited() {
 #[ignore = "needs gcc-s390x-linux-gnu and gcc-powerpc64le-linux-gnu"]
 fn s390x_and_ppc64le_by_level() {
     let source = "void api(void) { numbers = numbers * numbers; word = word % (word + 3); }";
-    for (compiler, flag, newer, older) in [("s390x-linux-gnu-gcc", "-march=", "z13", "z196"), ("powerpc64le-linux-gnu-gcc", "-mcpu=", "power9", "power8")] {
+    for (compiler, flag, newer, older) in
+        [("s390x-linux-gnu-gcc", "-march=", "z13", "z196"), ("powerpc64le-linux-gnu-gcc", "-mcpu=", "power9", "power8")]
+    {
         let built = |level| build_with(compiler, &format!("{LIBRARY} {flag}{level}"), &[(source, "")]);
         assert_eq!(audit(&built(newer), older)["verdict"], "may-crash", "{compiler}");
         assert_eq!(audit(&built(newer), newer)["verdict"], "compatible", "{compiler}");

@@ -8,7 +8,8 @@ use crate::{audit, audit_with, each};
 
 fn printed(options: &[&str]) -> String {
     let path = crashing_library();
-    String::from_utf8(whycrash(["audit", path.to_str().unwrap(), "--cpu", "sandybridge"].iter().chain(options)).stdout).unwrap()
+    String::from_utf8(whycrash(["audit", path.to_str().unwrap(), "--cpu", "sandybridge"].iter().chain(options)).stdout)
+        .unwrap()
 }
 
 #[test]
@@ -42,7 +43,8 @@ fn text_markdown_and_html_give_the_verdict_and_the_advice() {
 
 #[test]
 fn sarif_has_a_rule_a_place_and_the_reason_for_ignoring() {
-    let log: Value = serde_json::from_str(&printed(&["--format", "sarif", "--ignore", "built.*=chosen in Python"])).unwrap();
+    let log: Value =
+        serde_json::from_str(&printed(&["--format", "sarif", "--ignore", "built.*=chosen in Python"])).unwrap();
     let (run, result) = (&log["runs"][0], &log["runs"][0]["results"][0]);
     assert_eq!((&log["version"], &result["ruleId"]), (&json!("2.1.0"), &run["tool"]["driver"]["rules"][0]["id"]));
     assert!(result["locations"][0]["physicalLocation"]["region"]["startLine"].is_u64());
@@ -57,7 +59,8 @@ fn ignoring_needs_a_reason_and_a_match() {
 
 #[test]
 fn without_a_cpu_it_gives_the_oldest_level_and_the_optional_features() {
-    let parts = [("int main(void) { if (has_avx2()) kernel(); return __builtin_popcountl(word); }", "-march=x86-64-v2")];
+    let parts =
+        [("int main(void) { if (has_avx2()) kernel(); return __builtin_popcountl(word); }", "-march=x86-64-v2")];
     let (status, report) = audit_with(&build_with("cc", "", &parts), &[]);
     assert_eq!((status, &report["files"][0]["oldest_level"]), (0, &json!("x86-64-v2")));
     assert!(report["files"][0]["optional_features"].as_array().unwrap().contains(&json!("avx2")));
@@ -67,7 +70,11 @@ fn without_a_cpu_it_gives_the_oldest_level_and_the_optional_features() {
 #[test]
 fn nothing_to_audit_is_an_error_that_says_why() {
     let library = plain_library();
-    let cases = [(library.to_str().unwrap(), "built for x86_64"), ("Cargo.toml", "not a program"), ("absent.so", "No such file")];
+    let cases = [
+        (library.to_str().unwrap(), "built for x86_64"),
+        ("Cargo.toml", "not a program"),
+        ("absent.so", "No such file"),
+    ];
     for (path, reason) in cases {
         let output = whycrash(["audit", path, "--cpu", "cortex-a53"]);
         let message = String::from_utf8(output.stderr).unwrap();
@@ -82,7 +89,11 @@ fn explain_is_told_how_an_instruction_is_guarded() {
         let file = std::fs::read(build("", source)).unwrap();
         let image = whycrash_binary::image::Image::parse(&file).unwrap();
         let missing = [whycrash_model::Feature::new("avx2")];
-        let multiply = image.code.iter().flat_map(Clone::clone).find(|&address| matches!(image.bytes_at(address), [0xc4, 0xe2, _, 0x40, ..]));
+        let multiply = image
+            .code
+            .iter()
+            .flat_map(Clone::clone)
+            .find(|&address| matches!(image.bytes_at(address), [0xc4, 0xe2, _, 0x40, ..]));
         whycrash_audit::guard_at(&file, multiply.unwrap() - image.base, &missing).unwrap().check
     };
     assert_eq!(check("int main(void) { kernel(); return 0; }"), Check::None);

@@ -70,7 +70,10 @@ fn every_kind_of_package_is_read() {
     let members: Members<'_> = &[("lib/a.so", &crashing), ("lib/b.so", &plain), ("notes.txt", b"MZ is not a program")];
     for package in [zip(members), tar(members), gzip(&tar(members)), debian(&gzip(&tar(members)))] {
         let (status, report) = audit_bytes(&package, &[]);
-        assert_eq!((status, verdicts(&report)), (1, vec!["lib/a.so will-crash".to_owned(), "lib/b.so compatible".to_owned()]));
+        assert_eq!(
+            (status, verdicts(&report)),
+            (1, vec!["lib/a.so will-crash".to_owned(), "lib/b.so compatible".to_owned()])
+        );
     }
     let conda = zip(&[("pkg.tar.zst", &zstd::encode_all(&tar(&members[..1])[..], 1).unwrap())]);
     assert_eq!(verdicts(&audit_bytes(&conda, &[]).1), ["pkg.tar.zst!lib/a.so will-crash"]);
@@ -79,26 +82,46 @@ fn every_kind_of_package_is_read() {
 #[test]
 fn an_image_shows_only_what_its_top_layer_sees() {
     let [crashing, plain] = libraries();
-    let lower = gzip(&tar(&["deleted.so", "replaced.so", "kept.so", "emptied/old.so", "removed/old.so"].map(|name| (name, &crashing[..]))));
-    let upper = tar(&[("emptied/new.so", &plain), ("emptied/.wh..wh..opq", b""), (".wh.deleted.so", b""), (".wh.removed", b""), ("replaced.so", &plain)]);
+    let lower =
+        gzip(&tar(&["deleted.so", "replaced.so", "kept.so", "emptied/old.so", "removed/old.so"]
+            .map(|name| (name, &crashing[..]))));
+    let upper = tar(&[
+        ("emptied/new.so", &plain),
+        ("emptied/.wh..wh..opq", b""),
+        (".wh.deleted.so", b""),
+        (".wh.removed", b""),
+        ("replaced.so", &plain),
+    ]);
     let docker = json!([{"Layers": ["1/layer.tar", "2/layer.tar"]}]).to_string();
     let layer = |digest| json!({"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": digest});
     let manifest = json!({"layers": [layer("sha256:1"), layer("sha256:2")]}).to_string();
     let index = json!({"manifests": [{"digest": "sha256:3"}]}).to_string();
     let saved = tar(&[("1/layer.tar", &lower), ("2/layer.tar", &upper), ("manifest.json", docker.as_bytes())]);
-    let oci = tar(&[("blobs/sha256/1", &lower), ("blobs/sha256/2", &upper), ("blobs/sha256/3", manifest.as_bytes()), ("index.json", index.as_bytes())]);
+    let oci = tar(&[
+        ("blobs/sha256/1", &lower),
+        ("blobs/sha256/2", &upper),
+        ("blobs/sha256/3", manifest.as_bytes()),
+        ("index.json", index.as_bytes()),
+    ]);
     for image in [gzip(&saved), saved, oci] {
-        assert_eq!(verdicts(&audit_bytes(&image, &[]).1), ["emptied/new.so compatible", "kept.so will-crash", "replaced.so compatible"]);
+        assert_eq!(
+            verdicts(&audit_bytes(&image, &[]).1),
+            ["emptied/new.so compatible", "kept.so will-crash", "replaced.so compatible"]
+        );
     }
 }
 
 #[test]
 fn a_file_fails_with_the_library_that_ships_beside_it() {
-    let library = build(&format!("{LIBRARY} -Wl,-soname,libfast.so"), "CONSTRUCTOR set_up(void) { kernel(); word = 1; }");
+    let library =
+        build(&format!("{LIBRARY} -Wl,-soname,libfast.so"), "CONSTRUCTOR set_up(void) { kernel(); word = 1; }");
     let flags = format!("{LIBRARY} -Wl,--no-as-needed,{} -Wl,-rpath,$ORIGIN/../libs", library.display());
     let [module, library] = [build(&flags, "void api(void) {}"), library].map(|path| fs::read(path).unwrap());
     let members: Members<'_> = &[("app/module.so", &module), ("libs/libfast.so", &library)];
-    assert_eq!(verdicts(&audit_bytes(&zip(members), &[]).1), ["app/module.so will-crash", "libs/libfast.so will-crash"]);
+    assert_eq!(
+        verdicts(&audit_bytes(&zip(members), &[]).1),
+        ["app/module.so will-crash", "libs/libfast.so will-crash"]
+    );
     assert_eq!(audit_bytes(&zip(members), &["--ignore", "libfast.so=imported after a check"]).0, 0);
     assert_eq!(verdicts(&audit_bytes(&zip(&members[..1]), &[]).1), ["app/module.so compatible"]);
 
@@ -112,7 +135,8 @@ fn a_file_fails_with_the_library_that_ships_beside_it() {
 #[test]
 fn a_library_for_a_newer_level_is_left_to_the_loader() {
     let [crashing, plain] = libraries();
-    let (status, report) = audit_bytes(&tar(&[("lib/glibc-hwcaps/x86-64-v3/a.so", &crashing), ("lib/a.so", &plain)]), &[]);
+    let (status, report) =
+        audit_bytes(&tar(&[("lib/glibc-hwcaps/x86-64-v3/a.so", &crashing), ("lib/a.so", &plain)]), &[]);
     assert_eq!((status, each(&report["skipped"], "reason")), (0, vec!["the loader picks it only on x86-64-v3"]));
 }
 
@@ -131,7 +155,9 @@ fn limits_are_reported() {
     let mut huge = tar_header(1 << 40);
     huge.set_path("huge").unwrap();
     huge.set_cksum();
-    for (member, limit) in [(nested, "nested deeper than the limit"), (gzip(huge.as_bytes()), "more than the limit of 32 GiB")] {
+    for (member, limit) in
+        [(nested, "nested deeper than the limit"), (gzip(huge.as_bytes()), "more than the limit of 32 GiB")]
+    {
         let (status, report) = audit_bytes(&zip(&[("member", &member), ("a.so", &plain)]), &[]);
         assert!(status == 2 && each(&report["errors"], "reason")[0].contains(limit), "{report}");
     }

@@ -51,18 +51,22 @@ impl Shape {
     fn check(&self, target: &Target, extra: &str) -> Option<String> {
         let file = audit(&self.build(target, extra), self.cpu);
         let found = (file["verdict"].as_str().unwrap(), each(&file["findings"], "kind").first().copied().unwrap_or(""));
-        (found != (self.verdict, self.finding)).then(|| format!("{} {extra}: {found:?} {}", self.name, self.build(target, extra).display()))
+        (found != (self.verdict, self.finding))
+            .then(|| format!("{} {extra}: {found:?} {}", self.name, self.build(target, extra).display()))
     }
 
     fn faults(&self, target: &Target) -> bool {
         let mut emulator = Command::new(target.emulator[0]);
-        emulator.args(&target.emulator[1..]).args(["-cpu", match self.cpu {
-            "nehalem" => "Nehalem",
-            "sandybridge" => "SandyBridge",
-            "haswell" => "Haswell",
-            "core2" => "Conroe",
-            other => other,
-        }]);
+        emulator.args(&target.emulator[1..]).args([
+            "-cpu",
+            match self.cpu {
+                "nehalem" => "Nehalem",
+                "sandybridge" => "SandyBridge",
+                "haswell" => "Haswell",
+                "core2" => "Conroe",
+                other => other,
+            },
+        ]);
         if self.flags.contains("-shared") {
             emulator.arg(support::compile(target.compiler, &support::test_file("audit/programs/loader.c"), &["-ldl"]));
         }
@@ -78,13 +82,18 @@ struct Target {
 }
 
 const X86: Target = Target { compiler: "cc", baseline: "-march=x86-64", emulator: &["qemu-x86_64"] };
-const ARM: Target = Target { compiler: "aarch64-linux-gnu-gcc", baseline: "", emulator: &["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"] };
+const ARM: Target = Target {
+    compiler: "aarch64-linux-gnu-gcc",
+    baseline: "",
+    emulator: &["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"],
+};
 
 const PROVIDER: &str = "APART static void read_setting(void) { real = real / 2; }
     void provider_start(void) { read_setting(); __builtin_cpu_init(); if (__builtin_cpu_supports(\"avx2\")) kernel(); }";
 const WORK: &str = "void work(void) { plain(); word = 1; }";
 const CALLS_WORK: &str = "void work(void); void api(void) { plain(); work(); word = 2; }";
-const AVX_CHECK_FOR_AVX2: &str = "int main(void) { if (__builtin_cpu_supports(\"avx\")) kernel(); else plain(); return 0; }";
+const AVX_CHECK_FOR_AVX2: &str =
+    "int main(void) { if (__builtin_cpu_supports(\"avx\")) kernel(); else plain(); return 0; }";
 
 #[rustfmt::skip]
 const GUARDS: &[Shape] = &[
@@ -110,6 +119,8 @@ const GUARDS: &[Shape] = &[
     shape("exit in a constructor", "guarded", "refusal", "CONSTRUCTOR insist(void) { if (!has_avx2()) { puts(\"needs AVX2\"); exit(1); } }")
         .with("-mavx2", "int main(void) { plain(); return 0; }"),
     guarded("right check", "int main(void) { if (__builtin_cpu_supports(\"avx2\")) kernel(); return 0; }").on("sandybridge"),
+    guarded("feature that builds on a present one", "FOR(\"fma\") static void fused(void) { real = __builtin_fma(real, real, real); }
+        int main(void) { if (__builtin_cpu_supports(\"fma\")) fused(); return 0; }").on("sandybridge"),
     guarded("check that this CPU fails", AVX_CHECK_FOR_AVX2),
     guarded("exported kernel", "FOR(\"avx2\") void add_fast(void) { numbers = numbers + numbers; } void api(void) { plain(); }").flags(LIBRARY),
     guarded("checked provider", "void work(void); void api(void) { plain(); if (has_avx2()) work(); word = 2; }")
@@ -227,7 +238,11 @@ fn python_methods_are_followed_unless_the_module_refuses_to_load() {
             if (REFUSES && !has_avx2()) { PyErr_SetString(0, \"needs AVX2\"); return 0; }
             return PyModule_Create2(definition, 3); }";
     let flags = "-shared -fPIC -fvisibility=hidden";
-    check_all(&[shape("method", "may-crash", "unguarded", module).with("-mavx2", WORK).flags(flags)], &X86, "-DREFUSES=0");
+    check_all(
+        &[shape("method", "may-crash", "unguarded", module).with("-mavx2", WORK).flags(flags)],
+        &X86,
+        "-DREFUSES=0",
+    );
     check_all(&[guarded("refusing module", module).with("-mavx2", WORK).flags(flags)], &X86, "-DREFUSES=1");
 }
 

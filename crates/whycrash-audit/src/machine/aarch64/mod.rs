@@ -8,6 +8,8 @@ use whycrash_isa::{Arch, FeatureSet, aarch64};
 use super::{Access, Decoder, Flow, Operation, Step, Traits, bytes_from, displaced};
 
 const NOP: u32 = 0xd503_201f;
+/// What Go's assembler emits for `UNDEF`.
+const GO_UNDEFINED: u32 = 0xbea7_1700;
 const WRITE_FPCR: u32 = 0xd51b_4400;
 
 /// What a register is known to hold.
@@ -60,6 +62,7 @@ fn flow(address: u64, word: u32) -> Flow {
         },
         0xd4 if word & 3 == 0 => Flow::Trap,
         0 if word >> 16 == 0 => Flow::Trap,
+        _ if word == GO_UNDEFINED => Flow::Trap,
         _ => Flow::Next,
     }
 }

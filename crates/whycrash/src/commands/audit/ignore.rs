@@ -15,7 +15,9 @@ impl FromStr for Ignore {
 
     fn from_str(argument: &str) -> Result<Self, Self::Err> {
         match argument.split_once('=').map(|(pattern, reason)| (pattern.trim(), reason.trim())) {
-            Some((pattern, reason)) if !pattern.is_empty() && !reason.is_empty() => Ok(Self { pattern: pattern.to_owned(), reason: reason.to_owned() }),
+            Some((pattern, reason)) if !pattern.is_empty() && !reason.is_empty() => {
+                Ok(Self { pattern: pattern.to_owned(), reason: reason.to_owned() })
+            }
             _ => Err("give a reason too, as in --ignore '*_avx2.so=loader.py picks it after a check'"),
         }
     }
@@ -33,7 +35,9 @@ fn matches_wholly(pattern: &str, text: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
-    between.and_then(|between| middle.split('*').try_fold(between, |text, part| Some(text.split_once(part)?.1))).is_some()
+    between
+        .and_then(|between| middle.split('*').try_fold(between, |text, part| Some(text.split_once(part)?.1)))
+        .is_some()
 }
 
 /// Marks the files that match, and those that fail only for needing one of them. Returns the patterns that match nothing.
@@ -41,7 +45,9 @@ pub fn apply<'a>(rules: &'a [Ignore], files: &mut [FileAudit]) -> Vec<&'a str> {
     for file in files.iter_mut() {
         let own = rules.iter().find(|rule| rule.matches(&file.path));
         let mut causes = file.findings.iter().filter(|finding| finding.kind <= FindingKind::Undecodable);
-        let rule_for = |library: &Option<String>| rules.iter().find(|rule| library.as_ref().is_some_and(|path| rule.matches(path)));
+        let rule_for = |library: &Option<String>| {
+            rules.iter().find(|rule| library.as_ref().is_some_and(|path| rule.matches(path)))
+        };
         let inherited = causes.clone().next().and_then(|first| rule_for(&first.library));
         let rule = own.or(inherited.filter(|_| causes.all(|finding| rule_for(&finding.library).is_some())));
         file.ignored = rule.map(|rule| rule.reason.clone());

@@ -17,11 +17,16 @@ const LONGEST_NAME: usize = 60;
 
 pub fn document(audit: &Audit, all: bool) -> Document {
     let mut files: Vec<&FileAudit> = audit.files.iter().collect();
-    let needs_attention = |file: &FileAudit| all || file.fails() || (audit.cpu.is_some() && file.ignored.is_none() && !file.findings.is_empty());
+    let needs_attention = |file: &FileAudit| {
+        all || file.fails() || (audit.cpu.is_some() && file.ignored.is_none() && !file.findings.is_empty())
+    };
     if files.len() > 1 {
-        files.sort_by_key(|file| std::cmp::Reverse((file.fails(), needs_attention(file), file.verdict, file.findings.len())));
+        files.sort_by_key(|file| {
+            std::cmp::Reverse((file.fails(), needs_attention(file), file.verdict, file.findings.len()))
+        });
     }
-    let in_full = if all { files.len() } else { files.iter().take(FILES_IN_FULL).filter(|file| needs_attention(file)).count() };
+    let in_full =
+        if all { files.len() } else { files.iter().take(FILES_IN_FULL).filter(|file| needs_attention(file)).count() };
     let in_full = if files.len() == 1 { 1 } else { in_full };
     let limit = match in_full {
         _ if all => usize::MAX,
@@ -34,8 +39,16 @@ pub fn document(audit: &Audit, all: bool) -> Document {
     }
     files[..in_full].iter().for_each(|file| blocks.extend(file_blocks(file, audit.cpu.as_deref(), limit)));
     blocks.extend(table("Files", files[in_full..].iter().map(|file| row(file)).collect(), all));
-    blocks.extend(table("Skipped", audit.skipped.iter().map(|file| vec![file.path.clone(), file.reason.clone()]).collect(), all));
-    blocks.extend(table("Unreadable", audit.errors.iter().map(|file| vec![file.path.clone(), file.reason.clone()]).collect(), all));
+    blocks.extend(table(
+        "Skipped",
+        audit.skipped.iter().map(|file| vec![file.path.clone(), file.reason.clone()]).collect(),
+        all,
+    ));
+    blocks.extend(table(
+        "Unreadable",
+        audit.errors.iter().map(|file| vec![file.path.clone(), file.reason.clone()]).collect(),
+        all,
+    ));
     Document { title: "whycrash audit".to_owned(), blocks }
 }
 
@@ -55,7 +68,11 @@ fn tally(audit: &Audit) -> String {
     let mut counts = std::collections::BTreeMap::new();
     for file in &audit.files {
         let name = file.needs.as_ref().map_or(file.verdict.name(), |needs| &needs.oldest_level);
-        let key = if file.ignored.is_some() { (None, "ignored") } else { (Some(file.verdict).filter(|_| file.needs.is_none()), name) };
+        let key = if file.ignored.is_some() {
+            (None, "ignored")
+        } else {
+            (Some(file.verdict).filter(|_| file.needs.is_none()), name)
+        };
         *counts.entry(key).or_insert(0) += 1;
     }
     let counts: Vec<_> = counts.iter().rev().map(|((_, name), count)| format!("{count} {name}")).collect();
@@ -76,8 +93,12 @@ fn table(heading: &str, mut rows: Vec<Vec<String>>, all: bool) -> Vec<Block> {
 fn row(file: &FileAudit) -> Vec<String> {
     let (label, note) = match (&file.ignored, &file.needs) {
         (Some(reason), _) => ("ignored", format!("{}: {reason}", file.verdict.name())),
-        (_, Some(needs)) if !needs.required_features.is_empty() => (needs.oldest_level.as_str(), format!("and {}", listed(&needs.required_features))),
-        (_, Some(needs)) if !needs.optional_features.is_empty() => (needs.oldest_level.as_str(), format!("optional: {}", listed(&needs.optional_features))),
+        (_, Some(needs)) if !needs.required_features.is_empty() => {
+            (needs.oldest_level.as_str(), format!("and {}", listed(&needs.required_features)))
+        }
+        (_, Some(needs)) if !needs.optional_features.is_empty() => {
+            (needs.oldest_level.as_str(), format!("optional: {}", listed(&needs.optional_features)))
+        }
         (_, Some(needs)) => (needs.oldest_level.as_str(), String::new()),
         _ => (file.verdict.name(), listed(&file.unguarded_features)),
     };
@@ -87,18 +108,35 @@ fn row(file: &FileAudit) -> Vec<String> {
 fn verdict(file: &FileAudit) -> Block {
     let (missing, unguarded) = (listed(&file.missing_features), listed(&file.unguarded_features));
     let (tone, text) = match file.verdict {
-        Verdict::WillCrash => (Tone::Bad, format!("loading or starting it runs into instructions that this CPU lacks ({unguarded})")),
-        Verdict::MayCrash if file.raised_baseline => (Tone::Bad, format!("the whole file is built for a newer CPU ({unguarded})")),
+        Verdict::WillCrash => {
+            (Tone::Bad, format!("loading or starting it runs into instructions that this CPU lacks ({unguarded})"))
+        }
+        Verdict::MayCrash if file.raised_baseline => {
+            (Tone::Bad, format!("the whole file is built for a newer CPU ({unguarded})"))
+        }
         Verdict::MayCrash => (Tone::Bad, format!("it can run into instructions that this CPU lacks ({unguarded})")),
         Verdict::Unknown => (Tone::Doubtful, "it can reach code that cannot be decoded".to_owned()),
-        Verdict::Guarded if missing.is_empty() => (Tone::Good, "it holds instructions newer than the decoder, and no unguarded use was found".to_owned()),
-        Verdict::Guarded => (Tone::Good, format!("it holds instructions that this CPU lacks ({missing}), and no unguarded use was found")),
+        Verdict::Guarded if missing.is_empty() => {
+            (Tone::Good, "it holds instructions newer than the decoder, and no unguarded use was found".to_owned())
+        }
+        Verdict::Guarded => (
+            Tone::Good,
+            format!("it holds instructions that this CPU lacks ({missing}), and no unguarded use was found"),
+        ),
         Verdict::Compatible => (Tone::Good, "it holds no instruction that this CPU lacks".to_owned()),
     };
     match &file.needs {
         Some(needs) if !file.verdict.fails() => {
-            let besides = if needs.required_features.is_empty() { String::new() } else { format!(" with {}", listed(&needs.required_features)) };
-            Block::Verdict { tone: Tone::Good, label: "Oldest level".to_owned(), text: format!("{}{besides}", needs.oldest_level) }
+            let besides = if needs.required_features.is_empty() {
+                String::new()
+            } else {
+                format!(" with {}", listed(&needs.required_features))
+            };
+            Block::Verdict {
+                tone: Tone::Good,
+                label: "Oldest level".to_owned(),
+                text: format!("{}{besides}", needs.oldest_level),
+            }
         }
         _ => Block::Verdict { tone, label: file.verdict.name().to_owned(), text },
     }
@@ -108,16 +146,26 @@ fn file_blocks(file: &FileAudit, cpu: Option<&str>, limit: usize) -> Vec<Block> 
     let title = cpu.map_or_else(|| format!("{} ({})", file.path, file.arch), |cpu| format!("{} on {cpu}", file.path));
     let mut blocks = vec![Block::Title(title), verdict(file)];
     let is_warning = |finding: &Finding| finding.kind >= FindingKind::WrongResult;
-    let constructors = file.findings.iter().filter(|finding| finding.root == Some(Root::Constructor) && !is_warning(finding));
+    let constructors =
+        file.findings.iter().filter(|finding| finding.root == Some(Root::Constructor) && !is_warning(finding));
     let limit = if limit == FINDINGS_OF_ONE { limit.max(constructors.count().min(MOST_CONSTRUCTORS)) } else { limit };
     let (warnings, faults): (Vec<_>, Vec<_>) = file.findings.iter().partition(|finding| is_warning(finding));
-    let shown: Vec<Item> = faults.iter().take(limit).chain(warnings.iter().take(limit.min(limit / 2 + 1))).map(|finding| item(finding)).collect();
+    let shown: Vec<Item> = faults
+        .iter()
+        .take(limit)
+        .chain(warnings.iter().take(limit.min(limit / 2 + 1)))
+        .map(|finding| item(finding))
+        .collect();
     let more = file.findings.len() + file.more_findings - shown.len();
     blocks.extend((!shown.is_empty()).then_some(Block::Bullets(shown)));
 
     let mut notes = Vec::new();
     if file.unguarded_places > 1 {
-        notes.push(format!("In all, {} in {}.", counted(file.unguarded_places, "such instruction"), counted(file.unguarded_functions, "function")));
+        notes.push(format!(
+            "In all, {} in {}.",
+            counted(file.unguarded_places, "such instruction"),
+            counted(file.unguarded_functions, "function")
+        ));
     }
     notes.extend((more > 0).then(|| format!("`--all` lists {}.", counted(more, "more finding"))));
     if let Some(needs) = file.needs.as_ref().filter(|needs| !needs.optional_features.is_empty()) {
@@ -125,11 +173,16 @@ fn file_blocks(file: &FileAudit, cpu: Option<&str>, limit: usize) -> Vec<Block> 
         notes.push(format!("Optional: {}.", names.join(", ")));
     }
     if file.exported_kernels > 0 {
-        notes.push(format!("It leaves the check to the callers of {}.", counted(file.exported_kernels, "exported kernel")));
+        notes.push(format!(
+            "It leaves the check to the callers of {}.",
+            counted(file.exported_kernels, "exported kernel")
+        ));
     }
     notes.extend(file.ignored.as_ref().map(|reason| format!("Ignored: {reason}")));
     blocks.extend((!notes.is_empty()).then(|| Block::Paragraph(notes.join(" "))));
-    blocks.extend(advice(file).map(|steps| [Block::Heading("What to do".to_owned()), Block::Steps(steps)]).into_iter().flatten());
+    blocks.extend(
+        advice(file).map(|steps| [Block::Heading("What to do".to_owned()), Block::Steps(steps)]).into_iter().flatten(),
+    );
     blocks
 }
 
@@ -147,12 +200,17 @@ fn item(finding: &Finding) -> Item {
     text.extend(finding.instruction.as_ref().map(|instruction| format!(": `{instruction}`")));
     let path: Vec<_> = finding.call_path.iter().map(|name| shortened(name)).collect();
     text.extend((!path.is_empty()).then(|| format!(" in `{}`", path.join(" > "))));
-    let line = finding.file.as_ref().zip(finding.line).map(|(file, line)| format!("{}:{line}", file.rsplit(['/', '\\']).next().unwrap_or(file)));
+    let line = finding
+        .file
+        .as_ref()
+        .zip(finding.line)
+        .map(|(file, line)| format!("{}:{line}", file.rsplit(['/', '\\']).next().unwrap_or(file)));
     Item { text, aside: line.or_else(|| finding.address.clone()), link: None }
 }
 
 fn advice(file: &FileAudit) -> Option<Vec<Item>> {
-    let of_kind = |kinds: &'static [FindingKind]| file.findings.iter().filter(move |finding| kinds.contains(&finding.kind));
+    let of_kind =
+        |kinds: &'static [FindingKind]| file.findings.iter().filter(move |finding| kinds.contains(&finding.kind));
     let unguarded = of_kind(&[FindingKind::Unavoidable, FindingKind::Unguarded]);
     let mut flags: Vec<&str> = Vec::new();
     for flag in unguarded.clone().filter_map(|finding| finding.likely_flag.as_deref()).flat_map(str::split_whitespace) {
@@ -166,6 +224,10 @@ fn advice(file: &FileAudit) -> Option<Vec<Item>> {
     if unguarded.clone().any(|finding| finding.root == Some(Root::Constructor)) {
         steps.push("Constructors run as the file is loaded, so a check in its API comes too late for them.".to_owned());
     }
-    steps.extend(of_kind(&[FindingKind::WrongCheck]).next().map(|finding| format!("Make the check ask for {} too.", listed(&finding.features))));
+    steps.extend(
+        of_kind(&[FindingKind::WrongCheck])
+            .next()
+            .map(|finding| format!("Make the check ask for {} too.", listed(&finding.features))),
+    );
     (!steps.is_empty()).then(|| steps.into_iter().map(Item::from).collect())
 }

@@ -78,15 +78,24 @@ enum Record<'a> {
         #[serde(flatten)]
         file: &'a FileAudit,
     },
-    Skipped { path: &'a str, skipped: &'a str },
-    Error { path: &'a str, error: &'a str },
+    Skipped {
+        path: &'a str,
+        skipped: &'a str,
+    },
+    Error {
+        path: &'a str,
+        error: &'a str,
+    },
 }
 
 impl Printable for Outcome {
     fn records(&self) -> impl Iterator<Item = impl Serialize> {
         let files = self.audit.files.iter().map(|file| Record::File { cpu: &self.audit.cpu, file });
-        let skipped = self.audit.skipped.iter().map(|Passed { path, reason }| Record::Skipped { path, skipped: reason });
-        files.chain(skipped).chain(self.audit.errors.iter().map(|Passed { path, reason }| Record::Error { path, error: reason }))
+        let skipped =
+            self.audit.skipped.iter().map(|Passed { path, reason }| Record::Skipped { path, skipped: reason });
+        files
+            .chain(skipped)
+            .chain(self.audit.errors.iter().map(|Passed { path, reason }| Record::Error { path, error: reason }))
     }
 
     fn document(&self) -> Document {
@@ -96,9 +105,15 @@ impl Printable for Outcome {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let debug_files = Arc::new(LocalFiles::new(None, &arguments.symbols, &[])?);
-    let options = Options { cpu: arguments.cpu, most_findings: if arguments.all { usize::MAX } else { MOST_FINDINGS }, debug_files };
+    let options = Options {
+        cpu: arguments.cpu,
+        most_findings: if arguments.all { usize::MAX } else { MOST_FINDINGS },
+        debug_files,
+    };
     let progress = output::progress("Auditing", None);
-    let mut audit = whycrash_audit::audit(&arguments.paths, &options, &|path| progress.set_message(format!("Auditing {}", output::printable(path))));
+    let mut audit = whycrash_audit::audit(&arguments.paths, &options, &|path| {
+        progress.set_message(format!("Auditing {}", output::printable(path)))
+    });
     drop(progress);
 
     audit.errors.iter().for_each(|error| output::warn(format_args!("{}: {}", error.path, error.reason)));
@@ -106,7 +121,12 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         match &audit.skipped[..] {
             [] => return Ok(ExitCode::from(UNREADABLE_INPUT)),
             [only] => bail!("nothing to audit in {}: {}", only.path, only.reason),
-            [first, others @ ..] => bail!("nothing to audit: {} is skipped ({}), and so are {} more", first.path, first.reason, others.len()),
+            [first, others @ ..] => bail!(
+                "nothing to audit: {} is skipped ({}), and so are {} more",
+                first.path,
+                first.reason,
+                others.len()
+            ),
         }
     }
     for unused in ignore::apply(&arguments.ignore, &mut audit.files) {
@@ -124,7 +144,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Format::Ndjson => output::print(output::Format::Ndjson, &outcome),
         Format::Markdown => output::print(output::Format::Markdown, &outcome),
         Format::Html => output::print(output::Format::Html, &outcome),
-        Format::Sarif => output::print_with(|out| writeln!(out, "{}", output::to_json(&sarif::log(&outcome.audit), true)?)),
+        Format::Sarif => {
+            output::print_with(|out| writeln!(out, "{}", output::to_json(&sarif::log(&outcome.audit), true)?))
+        }
     }?;
     Ok(ExitCode::from(status))
 }

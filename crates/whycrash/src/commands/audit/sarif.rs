@@ -6,10 +6,14 @@ use whycrash_audit::{Audit, FileAudit, Finding, FindingKind};
 /// The rule of each kind of finding: its id, level and title.
 fn rule(kind: FindingKind) -> (&'static str, &'static str, &'static str) {
     match kind {
-        FindingKind::Unavoidable => ("unavoidable", "error", "Loading or starting runs an instruction that the CPU lacks"),
+        FindingKind::Unavoidable => {
+            ("unavoidable", "error", "Loading or starting runs an instruction that the CPU lacks")
+        }
         FindingKind::NeededLibrary => ("needed-library", "error", "A needed library does not run on the CPU"),
         FindingKind::WrongCheck => ("wrong-check", "error", "A CPU check tests the wrong feature"),
-        FindingKind::Unguarded => ("unguarded", "error", "An instruction that the CPU lacks is reachable with no check"),
+        FindingKind::Unguarded => {
+            ("unguarded", "error", "An instruction that the CPU lacks is reachable with no check")
+        }
         FindingKind::Undecodable => ("undecodable", "error", "Reachable code cannot be decoded"),
         FindingKind::WrongResult => ("wrong-result", "warning", "The CPU runs an instruction as another one"),
         FindingKind::NoXgetbv => ("no-xgetbv", "warning", "A check for AVX does not consult XGETBV"),
@@ -23,7 +27,10 @@ pub fn log(audit: &Audit) -> Value {
     let findings = || audit.files.iter().flat_map(|file| file.findings.iter().map(move |finding| (file, finding)));
     let kinds: std::collections::BTreeSet<_> = findings().map(|(_, finding)| finding.kind).collect();
     let describe = |(id, level, title)| json!({"id": id, "shortDescription": {"text": title}, "defaultConfiguration": {"level": level}});
-    let notifications = audit.errors.iter().map(|error| json!({"level": "error", "message": {"text": format!("{}: {}", error.path, error.reason)}}));
+    let notifications = audit
+        .errors
+        .iter()
+        .map(|error| json!({"level": "error", "message": {"text": format!("{}: {}", error.path, error.reason)}}));
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -66,7 +73,9 @@ fn result(file: &FileAudit, finding: &Finding) -> Value {
     text.extend((!finding.call_path.is_empty()).then(|| format!(" in {}", finding.call_path.join(" > "))));
     text.extend(finding.likely_flag.as_ref().map(|flag| format!(" (likely flag: {flag})")));
     let mut location = match finding.file.as_ref().zip(finding.line.filter(|&line| line > 0)) {
-        Some((source, line)) => json!({"physicalLocation": {"artifactLocation": {"uri": source_uri(source)}, "region": {"startLine": line}}}),
+        Some((source, line)) => {
+            json!({"physicalLocation": {"artifactLocation": {"uri": source_uri(source)}, "region": {"startLine": line}}})
+        }
         None => json!({"physicalLocation": {"artifactLocation": {"uri": uri(&file.path)}}}),
     };
     if let Some(function) = &finding.function {
