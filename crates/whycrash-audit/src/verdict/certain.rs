@@ -129,7 +129,10 @@ impl Prover<'_> {
             let goes_on = match outcome {
                 Outcome::Escapes => return None,
                 Outcome::Faults(found) => {
-                    witness.get_or_insert(found);
+                    // A path that a check closes ends here too, but is not the one to show.
+                    if self.context.guards.checked(id, stop.unwrap_or(last).address).is_some() {
+                        witness.get_or_insert(found);
+                    }
                     ends.push(index);
                     stop.is_none() && matches!(last.flow, Flow::Branch(_))
                 }
