@@ -46,8 +46,9 @@ fn frames_in_gdb(case: &Case, core: &Path) -> Vec<String> {
 fn same_frames_in_gdb(case: &Case) -> Result<(), String> {
     let packed = Packed::new(&case.core(), &case.variant.options());
     let (original, found) = (frames_in_gdb(case, &case.core()), frames_in_gdb(case, &packed.unpack()));
-    // gdb cannot place the program in some of qemu's own cores, and can in the packed ones.
-    if original == found || original.is_empty() && case.variant.guest().is_some() {
+    // In some of qemu's own cores gdb cannot place the program or skips its frame, and does better in the packed ones.
+    let was_lost = case.variant.guest().is_some() && !original.iter().any(|frame| frame.contains(case.scenario));
+    if original == found || was_lost && found.len() >= original.len() {
         Ok(())
     } else {
         Err(format!("{case}: gdb gave {original:#?}\nand gives {found:#?}"))
