@@ -34,7 +34,8 @@ impl<'a> Guess<'a> {
     }
 
     pub fn caller(&mut self) -> Option<(Cursor, Trust)> {
-        let chained = self.by_chain().filter(|_| plausible::may_chain(self.process, self.frame));
+        let chained = self.by_chain().or_else(|| plausible::generated_caller(self.process, self.frame));
+        let chained = chained.filter(|_| plausible::may_chain(self.process, self.frame));
         if let Some(caller) = self.by_return_address(chained.as_ref()) {
             return Some((caller, Trust::ReturnAddress));
         }

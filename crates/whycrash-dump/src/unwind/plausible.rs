@@ -54,3 +54,19 @@ pub(super) fn ends_chain(process: &Process, frame: &Cursor) -> bool {
             _ => false,
         }
 }
+
+/// The caller in generated code, where the dump lists no mappings and so cannot show that the address is executable.
+///
+/// It is believed if the chain goes on up the stack and comes back into a module.
+pub(super) fn generated_caller(process: &Process, frame: &Cursor) -> Option<Cursor> {
+    const MOST_GENERATED_FRAMES: usize = 256;
+    let size = process.words.pointer_size as u64;
+    let first = frame.fp().filter(|&fp| fp >= frame.sp() && process.facts.mappings.is_empty())?;
+    let above = |&record: &u64| process.pointer(record).filter(|&next| next > record && next.is_multiple_of(size));
+    let return_address = |record: u64| process.pointer(record.checked_add(size)?);
+    let pc = return_address(first).filter(|&pc| pc != 0 && process.module_at(pc).is_none())?;
+    let mut later = std::iter::successors(above(&first), above).take(MOST_GENERATED_FRAMES).filter_map(return_address);
+    let landing = later.find(|&address| process.module_at(address).is_some())?;
+    let caller = frame.caller(pc, first.checked_add(2 * size)?, above(&first));
+    follows_code(process, landing).then_some(Cursor { rough_sp: !frame.arch.is_x86(), ..caller })
+}

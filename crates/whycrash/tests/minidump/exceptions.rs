@@ -166,3 +166,14 @@ fn only_known_annotations_reach_the_report() {
     let crash = dump.stream(0x4350_0001, &info).exception(6, -6i32 as u32, 0, &[]).explain();
     assert!(cause(&crash) == "heap-corruption" && !mentions(&crash, "private.test"), "{crash:#}");
 }
+
+#[test]
+fn a_chain_through_generated_code_is_followed_only_if_it_comes_back() {
+    let frames = |last: u64| {
+        let stack = [0, 0, STACK + 32, 0x7777_0010, STACK + 48, 0x7777_0020, 0, last];
+        let dump = Builder::new(MACOS, Processor::X64, PC).frame_pointer(STACK + 16).module("/opt/shop").stack(&stack);
+        crate::builder::frames(&dump.exception(1, 1, 0, &[]).explain())
+    };
+    assert_eq!(frames(PC + 0x100), ["shop", "??", "??", "shop"]);
+    assert_eq!(frames(0x7777_0030), ["shop"]);
+}
