@@ -55,6 +55,17 @@ def shell(script: str, folder: Path, check: bool = True) -> None:
     subprocess.run(["bash", "-c", f"ulimit -c unlimited; {script}"], cwd=folder, check=check)
 
 
+def install_packages(*names: str) -> None:
+    """Installs those of these Debian or Ubuntu packages that are missing."""
+    subprocess.run([REPOSITORY / ".ci/install-packages", *names], stdout=sys.stderr, check=True)
+
+
+def python_with(requirement: str) -> Path:
+    """The interpreter of a virtual environment that has this package, such as `numpy==1.26.4`."""
+    script = f"'{sys.executable}' -m venv . && bin/pip install --quiet --disable-pip-version-check {requirement}"
+    return workload(requirement.replace("==", "-"), lambda folder: shell(script, folder)) / "bin/python"
+
+
 def start(command: Command, environment: Mapping[str, str] | None) -> "subprocess.Popen[bytes]":
     words = ["bash", "-c", command] if isinstance(command, str) else [str(word) for word in command]
     quiet = subprocess.DEVNULL

@@ -1,21 +1,21 @@
-"""A minidump with Breakpad symbols, beside rust-minidump's `minidump-stackwalk` (`cargo install minidump-stackwalk`).
+"""A minidump with Breakpad symbols, beside rust-minidump's `minidump-stackwalk`.
 
 The dump and its symbol file are generated, with the mix of records that `dump_syms` writes for optimised C++.
 Both tools walk and name every thread, and must find the same functions before they are timed.
 """
 
 import json
-import os
 import random
 import struct
 import subprocess
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 import harness
 
-PEER: str = os.environ.get("MINIDUMP_STACKWALK", "minidump-stackwalk")
+INSTALL_PEER: str = "cargo install --quiet --locked --root . minidump-stackwalk --version 0.27.0"
 DEBUG_ID: str = "0403020106050807090A0B0C0D0E0F100"
 BASE: int = 0x1_4000_0000
 FUNCTION_SIZE: int = 0x200
@@ -94,12 +94,13 @@ def check_agreement(ours: list[str | Path], theirs: list[str | Path]) -> None:
 
 
 def compare() -> Iterator[harness.Comparison]:
+    peer = harness.workload("minidump-stackwalk", partial(harness.shell, INSTALL_PEER)) / "bin/minidump-stackwalk"
     for functions in [1_000, 250_000]:
         folder = harness.workload(f"minidump-{functions}", lambda folder: make(folder, functions))
         dump, symbols = folder / "crash.dmp", folder / "symbols"
         options = ["--offline", "--all-threads", "--format", "json", "--symbols", symbols]
         ours: list[str | Path] = [harness.WHYCRASH, "explain", *options, dump]
-        theirs: list[str | Path] = [PEER, "--json", dump, symbols]
+        theirs: list[str | Path] = [peer, "--json", dump, symbols]
         check_agreement(ours, theirs)
         job = f"Minidump, {THREADS} threads, {symbol_file(folder).stat().st_size / 1e6:.0f} MB of Breakpad symbols"
         yield harness.Comparison(job, harness.measure(ours), "minidump-stackwalk", harness.measure(theirs), target=2)

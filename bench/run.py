@@ -1,11 +1,11 @@
-"""`whycrash run`: its cost beside a native run, and `--cpu nehalem` beside qemu-user. Needs zstd, qemu-user and pip."""
+"""`whycrash run`: its cost beside a native run, and `--cpu nehalem` beside qemu-user."""
 
 import os
-import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from harness import WHYCRASH, Comparison, measure, shell, workload
+from harness import WHYCRASH, Comparison, install_packages, measure, python_with, shell, workload
 
 WATCH: list[str | Path] = [WHYCRASH, "run", "--"]
 AS_NEHALEM: list[str | Path] = [WHYCRASH, "run", "--cpu", "nehalem", "--"]
@@ -27,16 +27,12 @@ numpy.sort(values, axis=None)
 """
 
 
-def make(folder: Path) -> None:
-    shell(f"'{sys.executable}' -m venv python && python/bin/pip install -q numpy==1.26.4", folder)
-    shell("seq 1500000 > numbers", folder)
-
-
 def compare() -> Iterator[Comparison]:
     # It would make OpenBLAS use kernels that Nehalem cannot run.
     os.environ.pop("OPENBLAS_CORETYPE", None)
-    folder = workload("run", make)
-    python = folder / "python/bin/python"
+    install_packages("zstd", "qemu-user")
+    folder = workload("numbers", partial(shell, "seq 1500000 > numbers"))
+    python = python_with("numpy==1.26.4")
 
     jobs: list[tuple[str, list[str | Path], float | None, float | None]] = [
         ("a Python loop", [python, "-c", PYTHON_JOB], 1 / 1.05, 1 / 1.15),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import WHYCRASH, Comparison, measure, shell, workload
+from harness import WHYCRASH, Comparison, install_packages, measure, shell, workload
 from workloads import crash
 
 DWARF_SIZE: int = 500_000_000
@@ -33,6 +33,7 @@ def make(folder: Path, compiler: str, flags: str) -> None:
 
 
 def compare() -> Iterator[Comparison]:
+    install_packages("g++", "clang", "lld", "elfutils")
     for name, compiler, flags in [("gcc", "g++", ""), ("clang", "clang++", ""), ("gcc, zlib", "g++", "-gz=zlib")]:
         folder = workload("dwarf-" + name.replace(", ", "-"), lambda folder: make(folder, compiler, flags))
         ours = measure([WHYCRASH, "explain", "--all-threads", folder / "core"])
