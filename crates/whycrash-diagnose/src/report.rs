@@ -3,7 +3,7 @@
 use whycrash_isa::Support;
 use whycrash_model::{Address, CodeLine, Context, FaultReport, Feature, Frame, Report, Thread, ThreadReport};
 
-use crate::case::frames::is_system_module;
+use crate::case::frames::{is_helper, is_system_module};
 use crate::case::{Case, is_runtime_module};
 use crate::finding::Finding;
 use crate::signature;
@@ -45,11 +45,14 @@ fn fault_report(case: &Case) -> FaultReport {
     let address = case.access.as_ref().map(|access| &access.address).or(crash.fault.address.as_ref());
     let module_at_pc = || Some(crash.module_at(crash.pc()?)?.name().to_owned());
     let shows_code = !case.hides_data() || case.is_in_code();
+    let caller =
+        case.culprit().filter(|frame| top.is_some_and(is_helper) && !is_helper(frame.value) && !frame.inferred);
     FaultReport {
         pc: public(case, crash.pc()),
         address: public(case, address.map(|address| address.value)),
         module: top.and_then(|frame| frame.module.clone()).or_else(module_at_pc),
         function: top.and_then(|frame| frame.function.clone()),
+        caller: caller.and_then(|frame| frame.value.function.clone()),
         instruction: case.instruction.as_ref().filter(|_| shows_code).map(|instruction| instruction.value.text.clone()),
         disassembly: disassembly(case).filter(|_| shows_code).unwrap_or_default(),
     }

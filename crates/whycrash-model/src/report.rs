@@ -75,6 +75,9 @@ pub struct FaultReport {
     /// The demangled name of the function that holds the pc.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
+    /// The innermost function of the program's own code, where the pc is in a library that works for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
     /// The faulting instruction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instruction: Option<String>,

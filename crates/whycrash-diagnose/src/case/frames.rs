@@ -22,6 +22,8 @@ pub(crate) enum Role {
     BufferCheck,
     /// It runs only when an assertion has failed or the program panics.
     Assertion,
+    /// It stands in for a pure virtual function.
+    PureVirtual,
     /// It runs only when nothing catches an exception.
     Terminate,
     Throw,
@@ -58,6 +60,7 @@ const ROLES: &[(Role, &str)] = &[
         report_vm_error report_fatal report_should_not_* llvm::llvm_unreachable_internal llvm::report_fatal_error
         assertionFailure swift_fatalError swift::fatalError* mono_assertion_message* *Environment.FailFast
         android_log_assert runtime.throw runtime.fatalthrow runtime.fatalpanic TR::fatal_assertion*"),
+    (Role::PureVirtual, "cxa_pure_virtual cxxabiv1::__cxa_pure_virtual purecall"),
     (Role::Terminate, "std::terminate cxxabiv1::__terminate std::__terminate gnu_cxx::__verbose_terminate_handler
         cxa_call_terminate clang_call_terminate demangling_terminate_handler terminate objc_terminate"),
     (Role::Throw, "cxa_throw cxa_rethrow CxxThrowException objc_exception_throw std::__throw_* std::rethrow_exception
@@ -155,7 +158,7 @@ pub(crate) fn is_in_system(frame: &Frame) -> bool {
 pub(crate) fn is_helper(frame: &Frame) -> bool {
     const STANDARD: &str = "std::* __gnu_cxx::* core::* alloc::* <core::* <alloc::* <std::* <*as*core::slice::* <usize*
         __rust* _mm_* _mm256_* _mm512_* sun.misc.Unsafe.* jdk.internal.misc.Unsafe.* Unsafe_* runtime.mem* runtime.panic*
-        runtime.sigpanic* runtime.cgocall runtime.asmcgocall";
+        runtime.sigpanic* runtime.cgocall runtime.asmcgocall _start __libc_start_*";
     let is_standard = || frame.function.as_deref().is_some_and(|function| matches_any(STANDARD, &bare_name(function)));
     is_in_system(frame) || is_standard() || role(frame).is_some()
 }
@@ -196,6 +199,15 @@ impl<'a> Case<'a> {
         let index =
             self.roles.iter().position(|known| *known == Some(role)).filter(|_| self.may_have_stopped_itself())?;
         Some(cite(index, &self.crash.frames()[index]))
+    }
+
+    /// The destructor of a `std::thread`, if that called `std::terminate`.
+    pub fn unjoined_thread(&self) -> Option<Fact<&'a Frame>> {
+        self.stopped_by(Role::Terminate)?;
+        let mut callers = self.crash.frames().iter().enumerate().skip(self.library_depth().saturating_sub(2)).take(3);
+        let is_destructor =
+            |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.contains("::thread::~thread"));
+        callers.find(|(_, frame)| is_destructor(frame)).map(|(index, frame)| cite(index, frame))
     }
 
     /// The outermost frame with this role among those that lie above the program's own code.

@@ -9,7 +9,10 @@ pub(super) const RULE: Rule = Rule {
     cause: Cause::Abort,
     meaning: "The program called `abort`, and neither a message nor its stack shows a deeper reason.",
     proven_by: &["A stack that whycrash unwound shows the program's own code calling `abort`."],
-    suggested_by: &["SIGABRT, or fast-fail subcode 7, with no such stack."],
+    suggested_by: &[
+        "SIGABRT, or fast-fail subcode 7, with no such stack.",
+        "The destructor of a `std::thread` under `std::terminate`.",
+    ],
     check,
 };
 
@@ -18,6 +21,17 @@ const STATUS_FATAL_APP_EXIT: u32 = 0x4000_0015;
 const FAST_FAIL_FATAL_APP_EXIT: u64 = 7;
 
 fn check(case: &Case) -> Option<Finding> {
+    if let Some(destructor) = case.unjoined_thread() {
+        return Some(
+            Finding::likely("a `std::thread` was destroyed without being joined")
+                .because("Its destructor called `std::terminate`.", &destructor)
+                .or(Cause::UncaughtException, "an exception left the scope before the `join`")
+                .step(format!(
+                    "Join or detach the thread of {} on every path, or make it a `std::jthread`.",
+                    case.place()
+                )),
+        );
+    }
     let frames = case.crash.frames();
     let handler = frames.iter().position(|frame| frame.kind == FrameKind::SignalTrampoline).map(|index| {
         cite(index, &frames[index]).with("It ran in a signal handler, so the signal may be the real cause.".to_owned())

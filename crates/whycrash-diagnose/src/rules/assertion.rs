@@ -13,6 +13,7 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "`abort` or a trap in a function that is named like an assertion helper.",
         "An exception code for an assertion or a rejected parameter.",
+        "The C++ runtime's stand-in for a pure virtual function on the stack.",
     ],
     check,
 };
@@ -28,6 +29,14 @@ const EXCEPTIONS: [(u32, &str); 4] = [
 fn check(case: &Case) -> Option<Finding> {
     if case.refused_cpu().is_some() {
         return None;
+    }
+    if let Some(frame) = case.stopped_by(Role::PureVirtual).filter(|_| case.failed_check().is_none()) {
+        return Some(
+            Finding::likely("a pure virtual function was called")
+                .because(format!("{} stands in for such a function.", describe(frame.value)), &frame)
+                .or(Cause::UseAfterFree, "the object had been destroyed")
+                .step(format!("See whether {} calls it while the object is being constructed or destroyed, perhaps on another thread.", case.place())),
+        );
     }
     let finding = by_message(case).or_else(|| by_frame(case)).or_else(|| {
         EXCEPTIONS.iter().find_map(|(code, meaning)| {

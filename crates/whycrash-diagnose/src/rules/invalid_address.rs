@@ -1,4 +1,4 @@
-use whycrash_model::{Cause, FaultCode, Os};
+use whycrash_model::{Cause, Fact, FaultCode, Os};
 
 use super::Rule;
 use crate::case::values::PAGE;
@@ -79,7 +79,24 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
     } else {
         finding
     };
-    Some(finding.with_notes(access.holder(case)).with_notes(case.looks_of(&pointer)).asking(access.questions(case)))
+    let looks = wild_index(case, access).or_else(|| case.looks_of(&pointer));
+    Some(finding.with_notes(access.holder(case)).with_notes(looks).asking(access.questions(case)))
+}
+
+/// The claim that the pointer is sound, and what was added to it is not.
+fn wild_index(case: &Case, access: &FailedAccess) -> Option<Fact<String>> {
+    let (base, pointer) = access.pointer(case)?;
+    let index = access.operand.as_ref()?.index.as_deref().filter(|index| *index != base)?;
+    let claim = format!(
+        "That pointer is valid, so the index or length in {index}, {}, is not.",
+        case.show(case.register(index)?)
+    );
+    case.crash
+        .fault
+        .registers
+        .as_ref()
+        .filter(|_| pointer.is_some_and(|pointer| case.is_mapped(pointer)))
+        .map(|registers| registers.with(claim))
 }
 
 fn without_address(case: &Case) -> Option<Finding> {

@@ -28,7 +28,10 @@ fn check(case: &Case) -> Option<Finding> {
     let bits = case.arch.map_or(64, |arch| 8 * arch.pointer_size() as u32);
     let below_zero = address.wrapping_neg() << (64 - bits) >> (64 - bits);
     let is_near_null = address < NULL_PAGE || (2..=256).contains(&below_zero) && below_zero.is_multiple_of(4);
-    if !(is_near_null || pointer == Some(0) && address < LARGEST_FIELD_OFFSET) {
+    // An offset from `MAP_FAILED` wraps round to the first page.
+    if !(is_near_null || pointer == Some(0) && address < LARGEST_FIELD_OFFSET)
+        || pointer == Some(u64::MAX) && !has_index
+    {
         return None;
     }
     let may_be_placeholder =

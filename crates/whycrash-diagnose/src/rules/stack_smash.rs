@@ -51,7 +51,7 @@ fn cookie(case: &Case) -> Option<Finding> {
 }
 
 fn return_address(case: &Case) -> Option<Finding> {
-    let returning = case.instruction_of(InstructionKind::Return);
+    let returning = case.instruction_of(InstructionKind::Return).filter(|_| !case.fetch_failed());
     let shadow_stack = case.coded(FaultCode::ControlProtection).filter(|_| returning.is_some());
     if let Some(code) = shadow_stack.or(case.failed_fast(&[FAST_FAIL_CONTROL_INVALID_RETURN_ADDRESS])) {
         return Some(Finding::likely(RETURN).because("The shadow stack holds another return address.", code));

@@ -77,7 +77,8 @@ fn stated(case: &Case, summary: &str) -> Option<Finding> {
 fn on_stack(case: &Case, summary: &str) -> Option<Finding> {
     let terminate = case.stopped_by(Role::Terminate);
     let Some(throw) = case.stopped_by(Role::Throw) else {
-        let frame = terminate?;
+        let has_other_reason = case.stopped_by(Role::PureVirtual).or(case.unjoined_thread()).is_some();
+        let frame = terminate.filter(|_| !has_other_reason)?;
         let finding = Finding::likely(summary).because(format!("{} ended the process.", describe(frame.value)), &frame);
         return Some(finding.or(
             Cause::Abort,

@@ -1,3 +1,4 @@
+use whycrash_isa::InstructionKind;
 use whycrash_model::{Cause, FaultCode, Observation, Question, Signal};
 
 use super::Rule;
@@ -37,10 +38,22 @@ fn candidates(case: &Case) -> Finding {
         return finding.step("Check the machine's RAM: `dmesg` and `ras-mc-ctl --errors` list such errors.");
     }
     if case.is_software_signal() {
-        return finding.noting(
-            format!("The process raised {name} itself, as a crash handler does after the real fault."),
-            source,
-        );
+        return finding
+            .noting(format!("The process raised {name} itself, as a crash handler does after the real fault."), source)
+            .steps(case.crash.holds_private_data.then(|| {
+                "To catch a fault before any handler, run it again as `whycrash run -- COMMAND`.".to_owned()
+            }));
+    }
+    if let Some(instruction) =
+        case.instruction_of(InstructionKind::Privileged).filter(|_| case.access.is_none() && case.is_in_code())
+    {
+        return finding
+            .noting(
+                format!("`{}` is an instruction that needs a privilege.", instruction.value.text),
+                &instruction.source,
+            )
+            .or(Cause::BadJump, "the program has no such instruction there")
+            .step(format!("If {} means to run it, get the privilege first, or catch the fault.", case.place()));
     }
     let instruction = case
         .instruction

@@ -1,15 +1,18 @@
-use whycrash_model::{Cause, CheckerFinding, Fact};
+use whycrash_model::{Cause, CheckerFinding, Fact, MappingKind, Os};
 
 use super::{Rule, checker};
 use crate::case::Case;
-use crate::case::values::poison_in;
+use crate::case::values::{PAGE, poison_in};
 use crate::finding::Finding;
 
 pub(super) const RULE: Rule = Rule {
     cause: Cause::UseAfterFree,
     meaning: "The program used memory after freeing it, or a variable after its scope had ended.",
     proven_by: &["A sanitizer or valgrind says so."],
-    suggested_by: &["The bad pointer is the pattern that an allocator writes into freed memory."],
+    suggested_by: &[
+        "The bad pointer is the pattern that an allocator writes into freed memory.",
+        "The bad pointer is a link of glibc's lists of free blocks.",
+    ],
     check,
 };
 
@@ -30,13 +33,36 @@ fn check(case: &Case) -> Option<Finding> {
             (format!("{} holds {}.", register.value.0, case.show(register.value.1)), register.with(register.value.1))
         }
     };
-    is_freed(&pointer).then(|| {
+    let sign = if is_freed(&pointer) { case.looks_of(&pointer) } else { Some(free_list_link(case)?) };
+    Some(
         Finding::likely(SUMMARY)
             .because(claim, &pointer)
             .with_notes(case.access.as_ref().and_then(|access| access.holder(case)))
-            .with_notes(case.looks_of(&pointer))
+            .with_notes(sign)
             .asking(case.access.iter().flat_map(|access| access.questions(case)))
             .step("Rebuild with `-fsanitize=address`, which shows where the block was freed.")
-            .step(fix)
+            .step(fix),
+    )
+}
+
+/// Since 2.32, glibc's `free` overwrites a block's first word with its page number, XORed with the next free block.
+fn free_list_link(case: &Case) -> Option<Fact<String>> {
+    /// Smaller page numbers are ordinary integers too often.
+    const LOWEST_PAGE: u64 = 1 << 32;
+    let access =
+        case.access.as_ref().filter(|access| case.os() == Some(Os::Linux) && case.is_unmapped(access.address.value))?;
+    let link = access.pointer(case)?.1.filter(|link| *link >= LOWEST_PAGE)?;
+    let heap = |address: u64| {
+        case.crash.mapping_at(address).filter(|mapping| mapping.path.is_none() || mapping.kind == MappingKind::Heap)
+    };
+    let ends_list = link.checked_mul(PAGE).and_then(heap).is_some();
+    // The high bits of the link are those of the next block, and give each lower group if both share a page.
+    let next = (0..4).fold(link, |next, _| link ^ next >> 12);
+    let is_link =
+        ends_list || next.is_multiple_of(16) && heap(next).is_some_and(|mapping| mapping.kind == MappingKind::Heap);
+    is_link.then(|| {
+        access
+            .address
+            .with("The value is a link that glibc's `free` writes into the start of a freed block.".to_owned())
     })
 }

@@ -135,3 +135,45 @@ fn a_fault_in_the_allocator_suggests_heap_corruption() {
     unmapped(HEAP + 0x234).stack(&["libc.so.6!_int_malloc", "libc.so.6!malloc", "grow"]).suggests(HeapCorruption);
     unmapped(HEAP + 0x234).stack(&["on_alloc", "libc.so.6!malloc", "grow"]).proves(InvalidAddress);
 }
+
+#[test]
+fn an_offset_from_a_failed_mapping_is_not_null() {
+    let read = |rax: u64| unmapped(rax.wrapping_add(0x411)).instruction("mov al, [rax+0x411]").register("rax", rax);
+    read(u64::MAX).proves(InvalidAddress).mentions("`mmap`");
+    read(0).proves(NullDereference);
+}
+
+#[test]
+fn a_wild_index_is_not_blamed_on_its_pointer() {
+    let read = |rdi: u64, rdx: u64| {
+        general_protection("mov al, [rdi+rdx]", rdi).register("rdx", rdx).mapping(HEAP, 0x1000, "rw", MappingKind::Heap)
+    };
+    assert!(!read(HEAP, 1 << 63).proves(InvalidAddress).mentions("index or length in rdx").text().contains("one bit"));
+    assert!(!read(1 << 63, 8).proves(InvalidAddress).text().contains("index or length"));
+}
+
+#[test]
+fn a_link_of_the_free_list_is_a_use_after_free() {
+    let read = |rax: u64| {
+        let facts = unmapped(rax + 16).instruction("mov rax, [rax+16]").register("rax", rax).usual_mappings();
+        facts.mapping(HEAP, 0x2_0000, "rw", MappingKind::Heap).with(|crash| crash.os = Some(Os::Linux))
+    };
+    read(HEAP >> 12).suggests(UseAfterFree);
+    read(HEAP >> 12 ^ (HEAP + 0x2a0)).suggests(UseAfterFree);
+    read(HEAP >> 11).proves(InvalidAddress);
+    read(HEAP >> 12 ^ (HEAP + 0x2a8)).proves(InvalidAddress);
+}
+
+#[test]
+fn a_return_in_memory_that_may_not_be_run_did_not_run() {
+    let called = fault(Signal::Segv, FaultCode::AccessDenied, SP + 64).pc(SP + 64).memory(SP + 64, &[0xc3; 16]);
+    called.usual_mappings().suggests(BadJump);
+}
+
+#[test]
+fn the_caller_of_a_library_is_named() {
+    let caller = |frames: &[&str]| unmapped(0).stack(frames).report().fault.caller;
+    assert_eq!(caller(&["libc.so.6!strlen", "greet", "main"]).as_deref(), Some("greet"));
+    assert_eq!(caller(&["greet", "main"]), None);
+    assert_eq!(caller(&["libc.so.6!strlen", "libc.so.6!__libc_start_main", "_start"]), None);
+}

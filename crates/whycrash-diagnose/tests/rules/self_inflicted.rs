@@ -24,7 +24,9 @@ fn the_caller_of_abort_decides() {
     aborted(&["libc.so.6!__fortify_fail", "libc.so.6!__chk_fail", "parse"]).proves(OutOfBounds);
     aborted(&["libc.so.6!__assert_fail", "parse"]).proves(Assertion);
     aborted(&["std::terminate()", "__cxa_throw", "parse"]).proves(UncaughtException);
-    aborted(&["std::terminate()", "std::thread::~thread()"]).suggests(UncaughtException);
+    aborted(&["std::terminate()", "parse"]).suggests(UncaughtException);
+    aborted(&["std::terminate()", "std::thread::~thread()", "serve"]).suggests(Abort).mentions("without being joined");
+    aborted(&["std::terminate()", "__cxa_pure_virtual", "Base::Base()"]).suggests(Assertion).mentions("pure virtual");
     aborted(&["log_assert_failed", "parse"]).suggests(Assertion);
     aborted(&["panicky::parse"]).proves(Abort);
 }

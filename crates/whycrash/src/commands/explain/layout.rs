@@ -22,6 +22,11 @@ pub fn headline(crash: &Report) -> String {
         }
         _ => {}
     }
+    if let Some(caller) = &crash.fault.caller {
+        // How libc raises a signal is of no interest.
+        place.truncate(if crash.signal.as_deref() == Some("SIGABRT") { 1 } else { 2 });
+        place.push(format!("called from {}", shortened(caller)));
+    }
     let signal = crash.signal.as_deref().unwrap_or(if crash.diagnosis.certainty == Certainty::Undetermined {
         "Stopped"
     } else {

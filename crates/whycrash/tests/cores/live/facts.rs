@@ -146,3 +146,10 @@ fn the_cpu_is_the_emulated_one_and_not_the_host() {
     assert!(report.context.cpu.unwrap().contains("Nehalem"));
     assert_eq!((report.diagnosis.missing_features[0].name(), report.diagnosis.certainty), ("avx", Certainty::Proven));
 }
+
+#[test]
+#[ignore = "needs kernel cores or gdb"]
+fn a_virtual_call_on_a_deleted_object_is_a_use_after_free() {
+    let crash = crate::support::explain(&crate::support::corpus::CPP_OPTIMISED.core("deleted_object"), &[]);
+    assert_eq!(crash["diagnosis"]["cause"], "use-after-free", "{crash:#}");
+}

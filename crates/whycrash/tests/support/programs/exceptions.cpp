@@ -28,6 +28,12 @@ KEPT void through_noexcept() noexcept { uncaught_own(); sink = 1; }
 KEPT void allocation_fails() { sink = reinterpret_cast<long>(new char[(1UL << 60) + sink]); }
 KEPT void null_object() { sink = shop::price_of(reinterpret_cast<shop::Basket *>(sink)); }
 
+KEPT void deleted_object() {
+    shop::Basket *volatile basket = new shop::Basket;
+    delete basket;
+    sink = shop::price_of(basket);
+}
+
 KEPT void rethrown() {
     std::exception_ptr kept;
     try {
@@ -55,6 +61,7 @@ int main(int, char **arguments) {
     SCENARIO(through_noexcept);
     SCENARIO(allocation_fails);
     SCENARIO(null_object);
+    SCENARIO(deleted_object);
     SCENARIO(rethrown);
     SCENARIO(abort_in_catch);
     return 2;
