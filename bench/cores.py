@@ -8,15 +8,18 @@ from harness import WHYCRASH, Comparison, measure
 NO_SERVERS: dict[str, str] = {"DEBUGINFOD_URLS": ""}
 
 
+def beside_debuggers(core: workloads.Core) -> Comparison:
+    ours = measure([WHYCRASH, "explain", "--all-threads", core.path], runs=9, environment=NO_SERVERS)
+    commands = {
+        "eu-stack": ["eu-stack", "-i", "-s", "-m", "--core", core.path, "-e", core.program],
+        "gdb": ["gdb", "-nx", "-batch", "-ex", "thread apply all bt", core.program, core.path],
+    }
+    # eu-stack exits with 1 when a stack ends early.
+    peers = {name: measure(words, runs=3, statuses=(0, 1), environment=NO_SERVERS) for name, words in commands.items()}
+    faster, slower = sorted(peers, key=lambda name: peers[name].wall)
+    note = f"{core.path.stat().st_size / 1e6:,.1f} MB; {slower} takes {peers[slower].wall * 1000:,.0f} ms"
+    return Comparison(core.title, ours, faster, peers[faster], target=2, note=note)
+
+
 def compare() -> Iterator[Comparison]:
-    for core in (workloads.small_c(), workloads.python(), workloads.node(), workloads.jvm()):
-        ours = measure([WHYCRASH, "explain", "--all-threads", core.path], runs=9, environment=NO_SERVERS)
-        commands = {
-            "eu-stack": ["eu-stack", "-i", "-s", "-m", "--core", core.path, "-e", core.program],
-            "gdb": ["gdb", "-nx", "-batch", "-ex", "thread apply all bt", core.program, core.path],
-        }
-        # eu-stack exits with 1 when a stack ends early.
-        peers = {name: measure(words, statuses=(0, 1), environment=NO_SERVERS) for name, words in commands.items()}
-        faster, slower = sorted(peers, key=lambda name: peers[name].wall)
-        note = f"{core.path.stat().st_size / 1e6:,.1f} MB; {slower} takes {peers[slower].wall * 1000:,.0f} ms"
-        yield Comparison(core.title, ours, faster, peers[faster], target=2, note=note)
+    return map(beside_debuggers, (workloads.small_c(), workloads.python(), workloads.node(), workloads.jvm()))

@@ -30,8 +30,8 @@ impl Bytes {
     /// Maps an open file.
     #[allow(unsafe_code, reason = "maps a file")]
     pub fn map(file: &File) -> io::Result<Self> {
-        // SAFETY: the map is read-only, and whycrash never writes to an input. As with every tool that maps its
-        // inputs, another process that truncates the file meanwhile ends this one with SIGBUS.
+        // SAFETY: the map is read-only, and whycrash never writes to an input. If another process truncates the
+        // file meanwhile, reading raises SIGBUS, which the command turns into an error.
         Ok(Self::new(unsafe { Mmap::map(file) }?))
     }
 

@@ -57,6 +57,8 @@ pub fn main() -> ExitCode {
     };
     let command = line.command.unwrap_or(Command::Explain(line.explain));
     let failure = if matches!(command, Command::Run(_)) { RUN_FAILED } else { BAD_INPUT };
+    #[cfg(unix)]
+    refuse_shrunken_files(failure);
     let outcome = match command {
         Command::Explain(arguments) => explain::run(arguments),
         Command::Audit(arguments) => audit::run(arguments),
@@ -71,4 +73,18 @@ pub fn main() -> ExitCode {
         output::warn(format_args!("{error:#}"));
         ExitCode::from(failure)
     })
+}
+
+/// Binaries and archives are mapped, and reading past the end of one that has shrunk raises SIGBUS.
+#[cfg(unix)]
+#[allow(unsafe_code, reason = "a signal handler")]
+fn refuse_shrunken_files(status: u8) {
+    const MESSAGE: &str = "whycrash: a file shrank, or its storage failed, while it was being read\n";
+    let refuse = move || {
+        // SAFETY: the pointer and length are those of a constant.
+        unsafe { libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len()) };
+        signal_hook::low_level::exit(status.into())
+    };
+    // SAFETY: the handler calls only `write` and `_exit`, which any handler may.
+    let _ = unsafe { signal_hook::low_level::register(libc::SIGBUS, refuse) };
 }

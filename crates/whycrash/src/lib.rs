@@ -10,3 +10,5 @@ mod generated_docs;
 pub mod output;
 pub mod pipeline;
 pub mod servers;
+
+pub use commands::explain::Explanation;

@@ -125,9 +125,6 @@ impl Explainer {
         let reports = merge(pieces).into_iter().map(|mut crash| {
             let dump = dumps.iter().find(|(names, _)| names.iter().any(|name| crash.inputs.contains(name)));
             self.investigate(&mut crash, dump.map(|(_, dump)| &**dump));
-            if std::env::var_os("WHYCRASH_FACTS").is_some() {
-                eprintln!("{}", serde_json::to_string_pretty(&crash).unwrap_or_default());
-            }
             self.report(&crash)
         });
         reports.collect()

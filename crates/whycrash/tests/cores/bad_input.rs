@@ -90,6 +90,27 @@ fn a_core_that_shrinks_while_it_is_read_loses_only_what_is_gone() {
 
 #[cfg(unix)]
 #[test]
+fn a_mapped_file_that_shrinks_is_an_error() {
+    use std::process::Stdio;
+    let mut image = tar::Builder::new(tempfile::NamedTempFile::new().unwrap());
+    image.append_path_with_name(example("server"), "tmp/null-config/server").unwrap();
+    let image = image.into_inner().unwrap();
+    let mut command = support::command();
+    command.arg("--sysroot").arg(image.path()).arg("-").stdin(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    // The core is larger than a pipe holds, so once it is written the image has been opened.
+    child.stdin.as_ref().unwrap().write_all(&RawCore::decompress(&example("core.zst")).0).unwrap();
+    image.as_file().set_len(0).unwrap();
+    drop(child.stdin.take());
+    let output = child.wait_with_output().unwrap();
+    assert!(
+        output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains("shrank"),
+        "{output:?}"
+    );
+}
+
+#[cfg(unix)]
+#[test]
 fn a_path_that_leads_to_a_pipe_is_not_read() {
     let folder = tempfile::tempdir().unwrap();
     let core = RawCore::decompress(&example("core.zst")).write(folder.path());

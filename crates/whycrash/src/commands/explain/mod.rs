@@ -89,6 +89,12 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     Ok(if found { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+impl From<Vec<Report>> for Explanation {
+    fn from(crashes: Vec<Report>) -> Self {
+        Self { crashes, all_frames: false, is_terminal_text: false }
+    }
+}
+
 impl Printable for Explanation {
     fn records(&self) -> impl Iterator<Item = impl Serialize> {
         self.crashes.iter().map(record)

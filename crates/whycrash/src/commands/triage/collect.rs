@@ -1,7 +1,8 @@
 //! Reads every file under the given paths, in parallel. No file stops the run.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::Context;
 use rayon::prelude::*;
@@ -41,7 +42,9 @@ pub(super) fn read_all(paths: &[PathBuf], explainer: &Explainer) -> anyhow::Resu
     files.dedup();
     let bar = output::progress("Reading", Some(files.len() as u64));
     files.par_iter().for_each(|path| {
-        collector.read_file(path);
+        if catch_unwind(AssertUnwindSafe(|| collector.read_file(path))).is_err() {
+            collector.skip(path.display().to_string(), "whycrash failed on it, which is a bug");
+        }
         bar.inc(1);
     });
     let mut triage = std::mem::take(&mut *lock(&collector.triage));
@@ -54,7 +57,7 @@ pub(super) fn read_all(paths: &[PathBuf], explainer: &Explainer) -> anyhow::Resu
 }
 
 fn lock<T>(shared: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    shared.lock().expect("no reader panics")
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Collector<'_> {

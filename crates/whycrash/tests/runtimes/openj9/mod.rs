@@ -184,6 +184,8 @@ fn a_vm_without_layouts_gives_a_gap() {
 
 #[test]
 fn a_damaged_openj9_core_is_survived() {
-    let (_folder, core) = save(&collector_crash(0));
-    damage::survives(&core, 200, &[0xf00d_1e90, 0xf00d_1e98]);
+    let bytes = collector_crash(0xf00d_1e90).core.to_bytes();
+    // It is kept, since fuzzing starts from it.
+    let folder = support::cached("openj9", &bytes, |folder| std::fs::write(folder.join("core"), &bytes).unwrap());
+    damage::survives(&folder.join("core"), 200, &[0xf00d_1e90, 0xf00d_1e98]);
 }

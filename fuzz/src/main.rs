@@ -1,0 +1,12 @@
+//! Runs the target that `FUZZ_TARGET` names. One program for all of them is linked only once.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+static TARGET: LazyLock<whycrash_fuzz::Target> = LazyLock::new(|| {
+    let name = std::env::var("FUZZ_TARGET").expect("FUZZ_TARGET is set");
+    whycrash_fuzz::target(&name).expect("FUZZ_TARGET names a target")
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
