@@ -176,6 +176,20 @@ pub(crate) fn reports_failure(frame: &Frame) -> bool {
     mentions(&name, &["assert", "panic", "fatal", "checkfail", "check_fail", "failfast", "unreachable"])
 }
 
+/// Whether a function is named like one that aborts or throws for its caller: `die`, `throw_error`, `ggml_abort`.
+fn gives_up(frame: &Frame) -> bool {
+    const NAMES: &str =
+        "die *_die die_* fail *_fail *_failed bail bail_out *croak oops error *_error error_exit abort_with*
+        throw*error* throw_exception throwexception raise*error* raise_exception";
+    let name = frame.function.as_deref().map(bare_name).unwrap_or_default().to_ascii_lowercase();
+    let name = name.rsplit([':', '.']).next().unwrap_or_default();
+    let library =
+        name.strip_suffix("abort").and_then(|start| start.strip_suffix('_')).map(|start| start.trim_matches('_'));
+    let is_librarys =
+        library.zip(frame.module.as_deref()).is_some_and(|(start, module)| module.starts_with(&format!("lib{start}")));
+    matches_any(NAMES, name) || is_librarys || reports_failure(frame)
+}
+
 /// A frame's function or module, for use in a sentence.
 pub(crate) fn describe(frame: &Frame) -> String {
     let place = frame.file.as_deref().zip(frame.line);
@@ -241,7 +255,7 @@ impl<'a> Case<'a> {
     pub fn culprit(&self) -> Option<Fact<&'a Frame>> {
         let frames = self.crash.frames().iter().enumerate().skip(self.library_depth()).take(FATAL_DEPTH);
         let placed = frames.filter(|(_, frame)| frame.function.is_some() || frame.module.is_some());
-        let is_own = |frame: &Frame| !(is_helper(frame) || self.may_have_stopped_itself() && reports_failure(frame));
+        let is_own = |frame: &Frame| !(is_helper(frame) || self.may_have_stopped_itself() && gives_up(frame));
         let (index, frame) = placed.clone().find(|(_, frame)| is_own(frame)).or(placed.clone().next())?;
         Some(cite(index, frame))
     }

@@ -41,3 +41,13 @@ fn a_crash_without_names_joins_its_only_twin() {
     assert_eq!(bucket_sizes(&[at("load", 0x100), at("save", 0x200), at("", 0x300)]), [1, 1, 1]);
     assert_eq!(bucket_sizes(&[at("load", 0x100), at("libother.so!", 0x100)]), [1, 1]);
 }
+
+#[test]
+fn a_function_that_gives_up_for_its_caller_is_passed_over() {
+    let aborted = |helper| signal(Signal::Abrt).stack(&["libc.so.6!abort", helper, "load", "main"]).report().signature;
+    for helper in ["die", "util::throw_error(char const*)", "libtensor.so!tensor_abort"] {
+        assert_eq!(aborted(helper), "abort | load");
+    }
+    assert_eq!(aborted("libdb.so!txn_abort"), "abort | txn_abort");
+    assert_eq!(signature(&["log_error", "load"]), "null-dereference | log_error");
+}

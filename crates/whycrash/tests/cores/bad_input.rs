@@ -119,7 +119,7 @@ fn a_path_that_leads_to_a_pipe_is_not_read() {
     let pipes = [root.join("tmp/null-config/server"), folder.path().join("server")];
     support::run_tool(std::process::Command::new("mkfifo").args(pipes));
     let crash = support::explain(&core, &["--sysroot", root.to_str().unwrap()]);
-    assert!(crash["gaps"][0]["problem"].as_str().unwrap().starts_with("Not found"), "{crash}");
+    assert!(crash["gaps"].to_string().contains("Not found: /tmp/null-config/server"), "{crash}");
 }
 
 /// The example, with its last segment moved to an unused address and made `size` bytes long.

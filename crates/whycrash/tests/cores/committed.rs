@@ -107,8 +107,12 @@ fn a_missing_program_is_named_with_the_option_that_supplies_it() {
     let core = RawCore::decompress(&example("core.zst")).write(folder.path());
     let alone = support::explain(&core, &[]);
     assert_eq!(alone["diagnosis"]["cause"], "null-dereference");
-    assert!(alone["gaps"][0]["problem"].as_str().unwrap().contains("/tmp/null-config/server (build id "), "{alone}");
-    assert!(alone["gaps"][0]["remedy"].as_str().unwrap().contains("--symbols"));
+    let gap = alone["gaps"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|gap| gap.to_string().contains("/tmp/null-config/server (build id "));
+    assert!(gap.is_some_and(|gap| gap["remedy"].as_str().unwrap().contains("--symbols")), "{alone}");
 
     let root = folder.path().join("root");
     std::fs::create_dir_all(root.join("tmp/null-config")).unwrap();

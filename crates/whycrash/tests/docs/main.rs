@@ -120,6 +120,7 @@ fn heavy_the_query_reads_the_records() {
 }
 
 #[test]
+#[ignore = "needs kernel cores or gdb"]
 fn the_service_appends_a_record_for_each_dump() {
     let unit = blocks(&repository().join("docs/triage.md"), "ini").concat().replace("\\\n", " ");
     let command = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();

@@ -4,12 +4,13 @@ use std::fs;
 use std::io::{Cursor, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
 use crate::repository;
-use crate::support::{compile, test_file};
+use crate::support::{Dumper, compile, core_of, test_file};
 
 const JOURNAL: &str =
     "shop[4100]: segfault at 18 ip 0000560000001234 sp 00007ffc10203040 error 4 in shop[560000001000+4000]\n";
@@ -19,6 +20,10 @@ const HS_ERR: &str = "# A fatal error has been detected by the Java Runtime Envi
 # C  [libshop.so+0x1234]  pay+0x14
 ";
 const CPUINFO: &str = "processor\t: 0\nvendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 79\n";
+
+fn build(flags: &[&str]) -> PathBuf {
+    compile("cc", &repository().join("examples/null-config/server.c"), flags)
+}
 
 pub struct Stage {
     folder: TempDir,
@@ -39,11 +44,11 @@ impl Stage {
     }
 
     fn add_evidence(&self) {
-        let packed = fs::read(repository().join("examples/null-config/core.zst")).unwrap();
+        let core = fs::read(core_of(&build(&["-g"]), &[], Dumper::native())).unwrap();
         for name in ["core", "core.1234", "core.31916", "failures/core"] {
-            self.write(name, zstd::decode_all(&packed[..]).unwrap());
+            self.write(name, &core);
         }
-        self.write("core.zst", packed);
+        self.write("core.zst", zstd::encode_all(&core[..], 1).unwrap());
         let minidump = fs::read(test_file("minidump/fixtures/null.dmp.zst")).unwrap();
         self.write("crash.dmp", zstd::decode_all(&minidump[..]).unwrap());
         self.write("hs_err_pid1234.log", HS_ERR);
@@ -55,13 +60,11 @@ impl Stage {
     }
 
     fn add_binaries(&self) {
-        let server = fs::read(repository().join("examples/null-config/server")).unwrap();
-        for name in ["server", "myprogram", "build/server", "build/Release/server", "rootfs/tmp/null-config/server"] {
+        let server = fs::read(build(&["-g"])).unwrap();
+        for name in ["server", "myprogram", "build/server", "build/Release/server", "rootfs/bin/server"] {
             self.write(name, &server);
         }
-        let library =
-            fs::read(compile("cc", &repository().join("examples/null-config/server.c"), &["-shared", "-fPIC"]))
-                .unwrap();
+        let library = fs::read(build(&["-shared", "-fPIC"])).unwrap();
         self.write("libfoo.so", &library);
 
         let mut wheel = zip::ZipWriter::new(Cursor::new(Vec::new()));
@@ -71,8 +74,8 @@ impl Stage {
 
         let mut layer = tar::Builder::new(Vec::new());
         layer.append_path_with_name(test_file("cores/fixtures/crashes-aarch64"), "bin/crashes").unwrap();
-        self.write("image/layer.tar", layer.into_inner().unwrap());
-        self.write("image/manifest.json", r#"[{"Layers":["layer.tar"]}]"#);
+        self.write("image/base/layer.tar", layer.into_inner().unwrap());
+        self.write("image/manifest.json", r#"[{"Layers":["base/layer.tar"]}]"#);
         let mut image = tar::Builder::new(Vec::new());
         image.append_dir_all("", self.folder.path().join("image")).unwrap();
         self.write("image.tar", image.into_inner().unwrap());
