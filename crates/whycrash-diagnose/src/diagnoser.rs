@@ -13,6 +13,8 @@ pub struct Diagnoser {
     pub known_issues: KnownIssues,
     /// Whether values from a dump are shown even if they look like text.
     pub show_data: bool,
+    /// Whether reports list the registers and the modules.
+    pub lists_state: bool,
 }
 
 impl Diagnoser {
@@ -23,7 +25,11 @@ impl Diagnoser {
         if finding.diagnosis.certainty == Certainty::Proven {
             finding.diagnosis.alternatives.clear();
         }
-        report::assemble(&case, finding)
+        let mut report = report::assemble(&case, finding);
+        if self.lists_state {
+            report::add_registers_and_modules(&case, &mut report);
+        }
+        report
     }
 }
 

@@ -1,7 +1,9 @@
 //! Puts a diagnosis and its crash into the record that users see.
 
 use whycrash_isa::Support;
-use whycrash_model::{Address, CodeLine, Context, FaultReport, Feature, Frame, Report, Thread, ThreadReport};
+use whycrash_model::{
+    Address, CodeLine, Context, FaultReport, Feature, Frame, Module, ModuleReport, Report, Thread, ThreadReport,
+};
 
 use crate::case::frames::{is_helper, is_system_module};
 use crate::case::{Case, is_runtime_module};
@@ -31,8 +33,22 @@ pub(crate) fn assemble(case: &Case, finding: Finding) -> Report {
         inputs: crash.inputs.clone(),
         context: context(case),
         threads,
+        modules: Vec::new(),
         gaps: crash.gaps.clone(),
     }
+}
+
+pub(crate) fn add_registers_and_modules(case: &Case, report: &mut Report) {
+    let shown = |(name, value): (&str, u64)| Some((name.to_owned(), public(case, Some(value))?));
+    report.fault.registers = case.pointer_registers().filter_map(|register| shown(register.value)).collect();
+    let listed = |module: &Module| ModuleReport {
+        name: module.name().to_owned(),
+        base: module.range.map(|range| Address(range.start)),
+        version: module.version.clone(),
+        build_id: module.build_id.clone(),
+        unloaded: module.unloaded,
+    };
+    report.modules = case.crash.modules.iter().map(listed).collect();
 }
 
 fn public(case: &Case, address: Option<u64>) -> Option<Address> {
@@ -55,6 +71,7 @@ fn fault_report(case: &Case) -> FaultReport {
         caller: caller.and_then(|frame| frame.value.function.clone()),
         instruction: case.instruction.as_ref().filter(|_| shows_code).map(|instruction| instruction.value.text.clone()),
         disassembly: disassembly(case).filter(|_| shows_code).unwrap_or_default(),
+        registers: Default::default(),
     }
 }
 
@@ -101,6 +118,8 @@ fn context(case: &Case) -> Context {
         program: crash.process.name.clone(),
         pid: crash.process.id,
         time: crash.process.time,
+        uptime: crash.process.uptime,
+        last_error: crash.process.last_error.clone(),
         host: crash.process.host.clone(),
         os: crash.os,
         os_version: crash.process.os_version.clone(),

@@ -194,6 +194,12 @@ impl Dump {
         if let Some(origin) = origin::beneath_handlers(process, state, &walk) {
             return Some((signalled, walk, origin));
         }
+        if let Some(registers) = self.runtimes.iter().find_map(|runtime| runtime.lost_fault())
+            && let Some(origin) = origin::from_registers(process, registers)
+        {
+            let walk = unwinder.walk(&ThreadState { registers: registers.clone(), ..state.clone() });
+            return Some((signalled, walk, origin));
+        }
         let others = process.threads.iter().enumerate().filter(|(_, state)| !state.crashed);
         let elsewhere = others.take_while(|_| origin::may_be_elsewhere(process)).find_map(|(index, state)| {
             let walk = unwinder.walk(state);

@@ -76,6 +76,10 @@ pub struct Process {
     pub os_version: Option<String>,
     /// When it crashed, in seconds since 1970. A time without a zone is taken as UTC.
     pub time: Option<i64>,
+    /// How long it had run, in seconds.
+    pub uptime: Option<u64>,
+    /// The name of the crashed thread's `GetLastError`, unless that is zero.
+    pub last_error: Option<String>,
 }
 
 /// Evidence that is missing, unreadable or at odds with the rest.

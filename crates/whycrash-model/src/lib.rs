@@ -33,7 +33,7 @@ pub use merge::{Merger, merge};
 pub use module::{Module, file_name};
 pub use observation::{CheckerFinding, Guard, HeapObject, Observation};
 pub use question::{Inspector, Question};
-pub use report::{CodeLine, Context, FaultReport, Kinship, Report, SCHEMA_VERSION, ThreadReport};
+pub use report::{CodeLine, Context, FaultReport, Kinship, ModuleReport, Report, SCHEMA_VERSION, ThreadReport};
 pub use runtime::{Activity, Runtime, RuntimeKind};
 pub use signal::Signal;
 pub use thread::{Frame, FrameKind, Repeat, Thread, Trust, fold_recursion};

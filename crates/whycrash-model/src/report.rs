@@ -1,5 +1,7 @@
 //! The record of one diagnosed crash, as `--format json` and `ndjson` write it.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use whycrash_isa::{Arch, Feature};
@@ -42,6 +44,9 @@ pub struct Report {
     /// The threads, the crashed one first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub threads: Vec<ThreadReport>,
+    /// The executables and libraries. They are listed with `--all-threads`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<ModuleReport>,
     /// Evidence that is missing, unreadable or at odds with the rest.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
@@ -84,6 +89,9 @@ pub struct FaultReport {
     /// The instructions around it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disassembly: Vec<CodeLine>,
+    /// The general registers, but for those that look like text. They are listed with `--all-threads`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub registers: BTreeMap<String, Address>,
 }
 
 /// One line of a disassembly.
@@ -110,6 +118,12 @@ pub struct Context {
     /// When it crashed, in seconds since 1970.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<i64>,
+    /// How long it had run, in seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uptime: Option<u64>,
+    /// The name of the crashed thread's `GetLastError`, unless that is zero.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
     /// The machine's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
@@ -152,4 +166,23 @@ pub struct ThreadReport {
     pub crashed: bool,
     /// Its frames, innermost first, starting at the original fault.
     pub frames: Vec<Frame>,
+}
+
+/// An executable or shared library.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ModuleReport {
+    /// Its file name.
+    pub name: String,
+    /// Its load base.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<Address>,
+    /// Its version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// Its build id, or on Windows its time stamp and size.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build_id: Option<String>,
+    /// Whether it was unloaded before the crash.
+    pub unloaded: bool,
 }

@@ -3,11 +3,11 @@
 use whycrash_model::{Activity, Arch, CheckerFinding, Fact, Observation, Signal};
 
 use crate::case::Case;
-use crate::case::frames::{bare_name, cite};
+use crate::case::frames::{bare_name, cite, describe};
 
 pub(super) fn about(case: &Case) -> Vec<Fact<String>> {
     let observed = case.all_observed(|observation| observation_remark(case, observation)).take(4);
-    [managed_work(case), s390x_entry(case), s390x_pc(case), handler(case), agents(case)]
+    [managed_work(case), managed_caller(case), s390x_entry(case), s390x_pc(case), handler(case), agents(case)]
         .into_iter()
         .flatten()
         .chain(observed)
@@ -32,6 +32,16 @@ fn managed_work(case: &Case) -> Option<Fact<String>> {
         }
         _ => None,
     }
+}
+
+/// Beneath a deep native stack, the line of the user's own program is easy to miss, or off the screen.
+fn managed_caller(case: &Case) -> Option<Fact<String>> {
+    const DEEP: usize = 10;
+    let (index, frame) =
+        case.crash.frames().iter().enumerate().find(|(_, frame)| frame.is_managed() && frame.line.is_some())?;
+    let is_native = case.is_doing(Activity::NativeLibrary) || case.is_doing(Activity::Runtime);
+    (index >= DEEP && is_native)
+        .then(|| cite(index, frame).with(format!("The native code was called from {}.", describe(frame))))
 }
 
 fn s390x_pc(case: &Case) -> Option<Fact<String>> {

@@ -1,10 +1,11 @@
 //! Each managed runtime's own switches, filled in for this crash.
 
-use whycrash_model::{Activity, Cause, Certainty, Diagnosis, FrameKind, Observation, RuntimeKind};
+use whycrash_model::{Activity, Cause, Certainty, Diagnosis, Frame, FrameKind, Observation, RuntimeKind};
 
 use super::quote;
-use crate::case::Case;
-use crate::case::frames::bare_name;
+use crate::case::frames::{bare_name, describe, is_helper};
+use crate::case::{Case, is_runtime_module};
+use crate::pattern::matches_any;
 
 pub(super) fn steps(case: &Case, diagnosis: &Diagnosis) -> Vec<String> {
     let Some(runtime) = case.runtime else { return Vec::new() };
@@ -138,6 +139,33 @@ fn blame_owner(case: &Case, runtime: RuntimeKind) -> Option<String> {
             ))
         }
         Activity::JitCompiler => Some(format!("Try the newest update of {title}, and report it there if it remains.")),
+        Activity::Runtime => blame_embedder(case, runtime),
         _ => None,
     }
+}
+
+/// JNI and Python's C API check next to nothing, so a crash inside them is far more often their caller's.
+fn blame_embedder(case: &Case, runtime: RuntimeKind) -> Option<String> {
+    let (entries, hint) = match runtime {
+        RuntimeKind::Hotspot => ("jni_*", "`-Xcheck:jni` finds many JNI mistakes."),
+        RuntimeKind::Python => {
+            ("Py* _Py*", "It must hold the GIL, and own its references. `python -X dev` finds some mistakes.")
+        }
+        _ => return None,
+    };
+    let frames = case.crash.frames();
+    let native = &frames[..frames.iter().position(|frame| frame.is_managed())?];
+    let is_foreign = |frame: &Frame| {
+        !is_helper(frame)
+            && !frame.inlined
+            && frame.module.as_deref().is_some_and(|module| !is_runtime_module(runtime, module))
+    };
+    let (inner, outer) = native.split_at(native.iter().position(is_foreign)?);
+    let entry = inner.iter().rev().find(|frame| frame.module != outer[0].module)?;
+    let entry = entry.function.as_deref().map(bare_name).filter(|name| matches_any(entries, name))?;
+    let (caller, module) = (describe(&outer[0]), outer[0].module.as_deref()?);
+    Some(format!(
+        "Check the call of `{entry}` from {caller}, in {module}, before you suspect {}. {hint}",
+        runtime.title()
+    ))
 }

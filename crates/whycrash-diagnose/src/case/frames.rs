@@ -64,7 +64,7 @@ const ROLES: &[(Role, &str)] = &[
     (Role::Terminate, "std::terminate cxxabiv1::__terminate std::__terminate gnu_cxx::__verbose_terminate_handler
         cxa_call_terminate clang_call_terminate demangling_terminate_handler terminate objc_terminate"),
     (Role::Throw, "cxa_throw cxa_rethrow CxxThrowException objc_exception_throw std::__throw_* std::rethrow_exception
-        cxxabiv1::failed_throw"),
+        cxxabiv1::failed_throw cxxabiv1::__cxa_throw cxxabiv1::__cxa_rethrow"),
     (Role::Messenger, "libc_message* libc_fatal fortify_fail* abort_message RaiseException RaiseFailFastException
         RtlRaiseException RtlReport*Failure* raise_securityfailure invalid_parameter* Unwind_* gxx_personality_v0
         std::panicking::* std::sys*::backtrace::* panic_abort::* *::__rust_start_panic *::__rust_abort v8::base::OS::Abort

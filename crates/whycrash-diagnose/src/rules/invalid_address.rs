@@ -1,4 +1,4 @@
-use whycrash_model::{Cause, Fact, FaultCode, Os};
+use whycrash_model::{Activity, Cause, Fact, FaultCode, Os};
 
 use super::Rule;
 use crate::case::values::PAGE;
@@ -32,6 +32,11 @@ fn check(case: &Case) -> Option<Finding> {
             case.place()
         );
         return Some(finding.step(step));
+    }
+    if case.is_doing(Activity::Runtime) || case.is_doing(Activity::JitCompiler) {
+        return Some(finding.or(Cause::UseAfterFree, "the pointer was read from a block that had been freed").step(
+            "The fault is in the runtime's own code. Rule out damage from native or unsafe code, and try the runtime's newest update.",
+        ));
     }
     let tool = match case.os() {
         Some(Os::Windows) => "Rebuild with `/fsanitize=address`, or turn on the page heap,",

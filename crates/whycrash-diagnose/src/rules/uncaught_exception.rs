@@ -1,4 +1,4 @@
-use whycrash_model::{Cause, Observation, Os, Question};
+use whycrash_model::{Cause, FaultCode, Observation, Os, Question};
 
 use super::Rule;
 use crate::case::Case;
@@ -29,8 +29,9 @@ fn check(case: &Case) -> Option<Finding> {
     let name = case.exception_type().map(|name| name.value);
     // These only report a fault, which the rules for faults explain.
     let wraps_fault =
-        name.is_some_and(|name| name.ends_with("AccessViolationException") || name.ends_with("SEHException"));
-    if wraps_fault || case.refused_cpu().is_some() || !case.may_have_stopped_itself() && case.access.is_some() {
+        name.is_some_and(|name| name.ends_with("AccessViolationException") || name.ends_with(".SEHException"));
+    let was_fault = case.access.is_some() || case.code == Some(FaultCode::IntegerDivide);
+    if wraps_fault || case.refused_cpu().is_some() || !case.may_have_stopped_itself() && was_fault {
         return None;
     }
     let summary =

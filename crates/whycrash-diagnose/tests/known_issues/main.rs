@@ -71,7 +71,7 @@ fn crash(facts: &str) -> Crash {
 }
 
 fn diagnose(known_issues: KnownIssues, facts: &str) -> Diagnosis {
-    Diagnoser { known_issues, show_data: false }.report(&crash(facts)).diagnosis
+    Diagnoser { known_issues, ..Diagnoser::default() }.report(&crash(facts)).diagnosis
 }
 
 fn matched(facts: &str) -> Vec<String> {

@@ -60,3 +60,37 @@ fn a_hostile_name_stays_one_word_of_a_command() {
         .stack(&["a; rm -rf $HOME `id`!f"])
         .mentions("whycrash audit 'a; rm -rf $HOME ?id?'");
 }
+
+fn under_managed_code(frames: &[&str]) -> Facts {
+    let (function, file) = (Some("Shop.buy".into()), Some("Shop.java".into()));
+    let caller = Frame { function, file, line: Some(7), kind: FrameKind::Interpreted, ..Frame::default() };
+    null_in(frames).with(|crash| {
+        crash.runtime.kind = Some(RuntimeKind::Hotspot);
+        crash.crashed_thread_mut().frames.push(caller);
+    })
+}
+
+#[test]
+fn a_crash_in_jni_points_at_its_caller() {
+    under_managed_code(&["libjvm.so!resolve", "libjvm.so!jni_GetObjectClass", "libshop.so!Java_Shop_pay"])
+        .mentions("call of `jni_GetObjectClass` from `Java_Shop_pay`, in libshop.so");
+    assert!(!under_managed_code(&["libjvm.so!JVM_Clone", "libjava.so!clone"]).text().contains("Check the call"));
+}
+
+#[test]
+fn the_managed_line_beneath_a_deep_native_stack_is_named() {
+    let steps: Vec<String> = (0..12).map(|depth| format!("libshop.so!step{depth}")).collect();
+    under_managed_code(&steps.iter().map(String::as_str).collect::<Vec<_>>())
+        .mentions("called from `Shop.buy` (Shop.java:7)");
+    assert!(!under_managed_code(&["libshop.so!step"]).text().contains("called from"));
+}
+
+#[test]
+fn an_exception_that_began_as_a_fault_is_that_fault() {
+    let thrown = |name: &str| Observation::UncaughtException { type_name: Some(name.into()), message: None };
+    signal(Signal::Fpe)
+        .code(FaultCode::IntegerDivide)
+        .observed(thrown("System.DivideByZeroException"))
+        .proves(IntegerDivide);
+    signal(Signal::Abrt).observed(thrown("PAL_SEHException")).proves(UncaughtException);
+}

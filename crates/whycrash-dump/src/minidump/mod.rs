@@ -66,6 +66,7 @@ pub(crate) fn read(source: Arc<Source>, files: Arc<Modules>) -> Result<Process, 
     let memory = DumpedMemory::new(Arc::clone(&source), segments);
     let mut threads = threads::read(&streams, &memory);
     exception::read(&streams, &mut facts, &mut threads);
+    facts.process.last_error = threads.first().and_then(|thread| threads::last_error(thread, &streams, &memory));
     messages::read(&streams, &mut facts);
     let loaded = modules::read(&streams, &memory, &mut facts);
 
@@ -101,10 +102,14 @@ fn identify(streams: &Streams) -> whycrash_model::Process {
         let status: MinidumpLinuxProcStatus = streams.file.get_stream().ok()?;
         status.iter().find(|(key, _)| key.as_bytes() == b"Tgid")?.1.to_str().ok()?.parse().ok()
     };
+    let time = streams.file.header.time_date_stamp;
+    let started =
+        streams.misc.as_ref().and_then(|misc| misc.raw.process_create_time()).filter(|&&started| started != 0);
     whycrash_model::Process {
+        uptime: started.and_then(|&started| time.checked_sub(started)).map(u64::from),
         id: streams.misc.as_ref().and_then(|misc| misc.raw.process_id().copied()).or_else(from_status),
         os_version: Some(streams.system.os_parts().0).filter(|version| version != "0.0.0"),
-        time: Some(streams.file.header.time_date_stamp.into()).filter(|&time| time != 0),
+        time: Some(time.into()).filter(|&time| time != 0),
         ..whycrash_model::Process::default()
     }
 }

@@ -1,6 +1,6 @@
 //! The threads, with their names and the extent of their stacks.
 
-use minidump::{MinidumpBreakpadInfo, MinidumpMemoryInfoList, MinidumpThreadList, MinidumpThreadNames};
+use minidump::{CrashReason, MinidumpBreakpadInfo, MinidumpMemoryInfoList, MinidumpThreadList, MinidumpThreadNames};
 use whycrash_isa::Arch;
 use whycrash_model::{AddressRange, Os};
 
@@ -46,4 +46,13 @@ fn stack_in_environment(environment: u64, streams: &Streams, memory: &DumpedMemo
     let field = |offset: usize| streams.words.word(&memory.bytes(environment.checked_add(offset as u64)?, size), 0);
     let range = AddressRange { start: field(if size == 8 { 0x1478 } else { 0xe0c })?, end: field(size)? };
     (range.start != 0 && range.size() > 0).then_some(range)
+}
+
+/// The name of the `LastErrorValue` in a thread's environment block.
+pub(super) fn last_error(state: &ThreadState, streams: &Streams, memory: &DumpedMemory) -> Option<String> {
+    let threads = streams.file.get_stream::<MinidumpThreadList>().ok().filter(|_| streams.os == Some(Os::Windows))?;
+    let environment = streams.address(threads.get_thread(state.id?.try_into().ok()?)?.raw.teb);
+    let field = memory.bytes(environment.checked_add(13 * streams.words.pointer_size as u64)?, 4);
+    let code = streams.words.unsigned(&field, 0, 4).filter(|&code| code != 0)?;
+    Some(CrashReason::from_windows_error(code as u32).to_string())
 }

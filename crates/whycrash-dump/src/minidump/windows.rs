@@ -58,7 +58,17 @@ pub(super) fn event(record: &Record, streams: &Streams) -> Event {
         }
         (_, parameters) => parameters.iter().map(|&parameter| streams.address(parameter)).collect(),
     };
-    Event::Fault(Fault::from_windows(record.code, &parameters, SOURCE).into(), observation(record.code, &parameters))
+    let fault = Fault::from_windows(record.code, &parameters, SOURCE);
+    let is_bare = fault.code.is_none() && record.code != ACCESS_VIOLATION;
+    let observation = observation(record.code, &parameters).or_else(|| name_of(record.code).filter(|_| is_bare));
+    Event::Fault(fault.into(), observation)
+}
+
+/// For most codes, the name is all that there is to go on.
+fn name_of(code: u32) -> Option<Observation> {
+    let reason = CrashReason::from_windows_code(code);
+    let is_named = matches!(reason, CrashReason::WindowsNtStatus(_) | CrashReason::WindowsWinErrorWithFacility(..));
+    is_named.then(|| Observation::LastWords { message: format!("the exception {reason}") })
 }
 
 fn observation(code: u32, parameters: &[u64]) -> Option<Observation> {

@@ -50,6 +50,15 @@ pub(crate) fn beneath_handlers(process: &Process, thread: &ThreadState, walk: &W
     })
 }
 
+/// The fault of which a handler kept only the registers, if their instruction would fault again.
+pub(crate) fn from_registers(process: &Process, registers: &Registers) -> Option<Origin> {
+    const SOURCE: &str = "core: the runtime's copy of the registers";
+    let pc = Some(Fact::stated(registers.get(process.arch()?.program_counter())?, SOURCE));
+    let fault =
+        Fault { pc, registers: Some(Fact::stated(registers.clone(), SOURCE)), ..replay::fault(process, registers)? };
+    Some(Origin { position: 0, fault })
+}
+
 /// The fatal signal of a thread that is in no handler for it.
 pub(crate) fn without_handler(process: &Process, thread: &ThreadState) -> Fault {
     let mut fault = process.facts.fault.clone();

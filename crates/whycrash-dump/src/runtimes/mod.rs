@@ -8,6 +8,7 @@ mod pointer;
 mod python;
 mod search;
 
+use whycrash_isa::Registers;
 use whycrash_model::{Crash, Fact, Frame, HeapObject, RuntimeKind};
 
 pub use self::openj9::javacore_beside;
@@ -30,6 +31,11 @@ pub trait ManagedRuntime: Send + Sync {
 
     /// The name that the runtime gave a thread.
     fn thread_name(&self, _process: &Process, _thread: &ThreadState) -> Option<String> {
+        None
+    }
+
+    /// The registers at a fault whose signal frame is gone, if the walk of the crashed thread met the runtime's copy.
+    fn lost_fault(&self) -> Option<&Registers> {
         None
     }
 

@@ -131,6 +131,7 @@ impl<'a> Guess<'a> {
         let process = self.process;
         let is_plausible = |caller: &Cursor| {
             plausible::is_aligned(process, caller)
+                && plausible::can_be_checked(process, caller.pc())
                 && self.is_return_address(caller.pc())
                 && self.leads_somewhere(caller)
         };
@@ -153,12 +154,25 @@ impl<'a> Guess<'a> {
         let frame = self.frame;
         Some(match self.machine.chain {
             Chain::Back(offset) => frame.caller(pc, slot.checked_sub(offset).filter(|&sp| sp >= frame.sp())?, None),
-            _ if frame.arch.is_x86() => frame.caller(pc, slot.checked_add(self.word_size)?, frame.fp()),
+            _ if frame.arch.is_x86() => frame.caller(pc, slot.checked_add(self.word_size)?, self.x86_fp_above(slot)),
             _ => {
                 let fp = self.process.pointer(slot.checked_sub(self.word_size)?);
                 Cursor { rough_sp: true, ..frame.caller(pc, slot.checked_add(self.word_size)?, fp) }
             }
         })
+    }
+
+    /// The frame pointer of the caller whose return address is at `slot`.
+    ///
+    /// 32-bit code nearly always saves it just below, which puts a search back on the chain that it had lost.
+    fn x86_fp_above(&self, slot: u64) -> Option<u64> {
+        let is_record = |&fp: &u64| {
+            let return_address = || self.process.pointer(fp.checked_add(self.word_size)?);
+            fp > slot && fp - slot <= LARGEST_FRAME && return_address().is_some_and(|pc| self.is_return_address(pc))
+        };
+        let is_lost = self.frame.arch == Arch::X86 && !self.frame.fp().as_ref().is_some_and(is_record);
+        let saved = || self.process.pointer(slot.checked_sub(self.word_size)?).filter(is_record);
+        is_lost.then(saved).flatten().or(self.frame.fp())
     }
 
     /// `caller` with its exact stack pointer, if it is a trampoline with a signal frame.

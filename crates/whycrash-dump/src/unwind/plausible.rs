@@ -21,6 +21,11 @@ pub(super) fn follows_code(process: &Process, address: u64) -> bool {
             || file.symbol_at(offset).is_some_and(|symbol| symbol.kind == SymbolKind::Function))
 }
 
+/// Whether a module or the code itself can vouch for `address`. A JIT's stack is full of other pointers to its code.
+pub(super) fn can_be_checked(process: &Process, address: u64) -> bool {
+    process.module_at(address).is_some() || !process.code_before(address).is_empty()
+}
+
 /// Whether `address` is the start of a function, and so far more likely a pointer to it than a return address.
 pub(super) fn starts_function(process: &Process, address: u64) -> bool {
     process.symbol_at(address).is_some_and(|(_, distance)| distance == 0)

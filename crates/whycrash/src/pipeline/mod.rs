@@ -82,7 +82,11 @@ impl Explainer {
             servers,
             binaries: options.binaries,
             cpu: options.cpu,
-            diagnoser: Diagnoser { known_issues: options.known_issues, show_data: options.show_data },
+            diagnoser: Diagnoser {
+                known_issues: options.known_issues,
+                show_data: options.show_data,
+                lists_state: options.all_threads,
+            },
             threads: if options.all_threads { Threads::All } else { Threads::Crashed },
         }
     }

@@ -177,3 +177,22 @@ fn a_chain_through_generated_code_is_followed_only_if_it_comes_back() {
     assert_eq!(frames(PC + 0x100), ["shop", "??", "??", "shop"]);
     assert_eq!(frames(0x7777_0030), ["shop"]);
 }
+
+#[test]
+fn a_code_that_no_rule_knows_is_named() {
+    assert!(mentions(&windows(0xc000_0142, &[]), "STATUS_DLL_INIT_FAILED"));
+    assert!(!mentions(&windows(0xc000_0005, &[0, 0]), "last words"));
+}
+
+#[test]
+fn the_last_error_registers_and_modules_are_listed() {
+    // The builder's thread has its environment block at zero.
+    let dump = at(WINDOWS, Processor::X64, LOAD).memory(0x68, &pack(&[(5, 4)])).context_field(RAX, 0x18);
+    let dump = dump.context_field(RAX + 8, u64::from_le_bytes(*b"password")).exception(0xc000_0005, 0, PC, &[0, 0x18]);
+    let folder = tempfile::tempdir().unwrap();
+    let path = dump.write(folder.path());
+    let [brief, full] = [&[][..], &["--all-threads"]].map(|options| crate::support::explain(&path, options));
+    assert_eq!(brief["context"]["last_error"], "ERROR_ACCESS_DENIED");
+    assert!(brief["modules"].is_null() && full["fault"]["registers"]["rcx"].is_null());
+    assert_eq!([&full["fault"]["registers"]["rax"], &full["modules"][0]["name"]], ["0x18", "shop.exe"]);
+}

@@ -1,8 +1,9 @@
 //! Programs with dispatch, JITs, handlers and tracers of their own.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
+use crate::support::environment;
 use crate::watching::{build, source, watch};
 
 /// Runs a script in `folder`, where it must succeed.
@@ -86,7 +87,7 @@ fn leak_sanitizer_still_works() {
 #[ignore = "needs pip and its package index"]
 fn heavy_numpy_gives_the_same_output() {
     let folder = tempfile::tempdir().unwrap();
-    let python = runtime("python3.11").join("bin/python");
+    let python = environment("python3.11").join("bin/python");
     prepare(folder.path(), &format!("'{}' -m pip install -q --target . numpy==1.26.4", python.display()));
     let program = "import numpy as n; a = n.arange(90000.).reshape(300, 300) % 17; \
                    print((a @ a).sum(), n.sort(a, None)[::9000], round(n.exp(a / 9).sum(), 3))";
@@ -97,14 +98,10 @@ fn heavy_numpy_gives_the_same_output() {
     ));
 }
 
-fn runtime(name: &str) -> PathBuf {
-    std::env::var_os("WHYCRASH_ENVS").map_or(std::env::temp_dir().join("whycrash-envs"), PathBuf::from).join(name)
-}
-
 #[test]
 #[ignore = "needs .ci/install-runtimes dotnet9"]
 fn heavy_dotnet_is_explained_and_createdump_still_works() {
-    let (folder, dotnet) = (tempfile::tempdir().unwrap(), runtime("dotnet9").join("lib/dotnet/dotnet"));
+    let (folder, dotnet) = (tempfile::tempdir().unwrap(), environment("dotnet9").join("lib/dotnet/dotnet"));
     let (project, dotnet) = (source("../../runtimes/programs/dotnet"), dotnet.display());
     let build = format!("cp '{}'/* .; '{dotnet}' build -c Release --disable-build-servers -o out", project.display());
     prepare(folder.path(), &build);

@@ -229,3 +229,25 @@ fn heavy_a_damaged_dotnet_core_is_survived() {
         damage::survives(&kernel_core(release, "null"), 24, &[]);
     }
 }
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_a_native_overflow_is_found_even_if_the_handler_faults() {
+    let library = support::compile("cc", &program("recursion.c"), &["-O1", "-shared", "-fPIC"]);
+    let setting = format!("LIBRARY={}", library.display());
+    for release in [9, 10] {
+        let report =
+            support::explain(&core_of(release, &built().join("Crasher.dll"), "native-recursion", &[&setting]), &[]);
+        assert_eq!([&report["diagnosis"]["cause"], &report["fault"]["function"]], ["stack-overflow", "descend"]);
+        assert!(support::functions(&report["threads"][0]).contains(&"Demo.Program.Main"), "{report:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/install-runtimes"]
+fn heavy_a_fault_in_a_requested_collection_is_the_collectors() {
+    for release in [9, 10] {
+        let report = support::explain(&kernel_core(release, "collection"), &[]);
+        assert_eq!([&report["activity"], &report["diagnosis"]["cause"]], ["gc", "gc-bad-reference"]);
+    }
+}

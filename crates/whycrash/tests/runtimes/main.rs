@@ -13,6 +13,7 @@ mod support;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use support::environment;
 use whycrash::files::LocalFiles;
 use whycrash_binary::Modules;
 use whycrash_dump::runtimes::ManagedPlace;
@@ -21,15 +22,6 @@ use whycrash_model::{Crash, Fact, Frame, HeapObject, Signal};
 
 /// The address that the programs fault on.
 const UNMAPPED: u64 = 0x12_3450;
-
-/// A folder that `.ci/install-runtimes` made.
-fn environment(name: &str) -> PathBuf {
-    let root =
-        std::env::var_os("WHYCRASH_ENVS").map_or_else(|| std::env::temp_dir().join("whycrash-envs"), PathBuf::from);
-    let folder = root.join(name);
-    assert!(folder.is_dir(), "{} is missing: run .ci/install-runtimes {name}", folder.display());
-    folder
-}
 
 /// The program of this name on the search path, with links followed.
 fn installed(name: &str) -> PathBuf {

@@ -40,6 +40,15 @@ pub fn cached(name: &str, key: impl Hash, make: impl FnOnce(&Path)) -> PathBuf {
     folder
 }
 
+/// A folder that `.ci/install-runtimes` made.
+pub fn environment(name: &str) -> PathBuf {
+    let root =
+        std::env::var_os("WHYCRASH_ENVS").map_or_else(|| std::env::temp_dir().join("whycrash-envs"), PathBuf::from);
+    let folder = root.join(name);
+    assert!(folder.is_dir(), "{} is missing: run .ci/install-runtimes {name}", folder.display());
+    folder
+}
+
 /// Runs a tool and returns its standard output. Panics if it is missing or fails.
 pub fn run_tool(command: &mut Command) -> Vec<u8> {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));

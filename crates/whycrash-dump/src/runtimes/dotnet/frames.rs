@@ -115,9 +115,12 @@ impl ThreadWalker for Walker<'_> {
     fn step(&mut self, frame: &Cursor) -> Option<RuntimeStep> {
         self.handler_frames = self.handler_frames.saturating_sub(1);
         if self.dotnet.library.contains(frame.pc()) {
-            let trampoline =
-                (self.handler_frames > 0).then(|| handler::trampoline(self.dotnet.at(self.process, 0), frame))??;
-            return Some(RuntimeStep { frames: Vec::new(), caller: Some(trampoline) });
+            let runtime = (self.handler_frames > 0).then(|| self.dotnet.at(self.process, 0))?;
+            let trampoline = handler::trampoline(runtime, frame);
+            if trampoline.is_none() {
+                _ = self.dotnet.lost_fault.set(handler::copied_registers(runtime, frame)?);
+            }
+            return Some(RuntimeStep { frames: Vec::new(), caller: Some(trampoline?) });
         }
         let site = self.dotnet.site(self.process, frame.pc(), frame.lookup_pc())?;
         // A `catch` block runs on top of the signal's handler. Once it does, that fault has been dealt with.

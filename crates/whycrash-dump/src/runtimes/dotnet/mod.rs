@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
+use whycrash_isa::Registers;
 use whycrash_model::{Activity, AddressRange, Crash, Fact, FrameKind, MappingKind, RuntimeKind, file_name};
 
 use self::frames::{Site, Walker};
@@ -46,6 +47,7 @@ struct Dotnet {
     crash_report: OnceLock<Vec<Listed>>,
     /// Where the walk of the crashed thread met the program's own code, and not the runtime's.
     program_sp: AtomicU64,
+    lost_fault: OnceLock<Registers>,
 }
 
 pub(super) fn recognise(process: &Process) -> Option<Box<dyn ManagedRuntime>> {
@@ -60,7 +62,7 @@ pub(super) fn recognise(process: &Process) -> Option<Box<dyn ManagedRuntime>> {
     let library =
         search::hosts(process, |name| name == LIBRARY).find(|module| module.name() == LIBRARY || has_jit())?;
     let layouts = descriptor::layouts(process, library);
-    let (images, sites, perf_map, crash_report, program_sp) = Default::default();
+    let (images, sites, perf_map, crash_report, program_sp, lost_fault) = Default::default();
     let version = folder_version(library).or_else(|| version(process, library));
     Some(Box::new(Dotnet {
         library: library.range,
@@ -71,6 +73,7 @@ pub(super) fn recognise(process: &Process) -> Option<Box<dyn ManagedRuntime>> {
         perf_map,
         crash_report,
         program_sp,
+        lost_fault,
     }))
 }
 
@@ -155,9 +158,24 @@ impl Dotnet {
     }
 }
 
+/// The runtime ships without symbols, so its collector is known only by the managed code that called it.
+fn note_requested_collection(crash: &mut Crash) {
+    let frames = crash.frames();
+    let caller = frames.iter().position(|frame| frame.module.as_deref() != Some(LIBRARY));
+    if let Some(index) =
+        caller.filter(|&index| index > 0 && frames[index].function.as_deref() == Some("System.GC.Collect"))
+    {
+        crash.runtime.activity = Some(Fact::inferred(Activity::Gc, format!("frame {index}")));
+    }
+}
+
 impl ManagedRuntime for Dotnet {
     fn walker<'a>(&'a self, process: &'a Process, thread: &ThreadState) -> Option<Box<dyn ThreadWalker + 'a>> {
         Some(Box::new(Walker::new(self, process, thread)))
+    }
+
+    fn lost_fault(&self) -> Option<&Registers> {
+        self.lost_fault.get()
     }
 
     fn describe(&self, process: &Process, crash: &mut Crash) {
@@ -171,6 +189,7 @@ impl ManagedRuntime for Dotnet {
             crash.observe(exception, "core: the thread's current exception");
         }
         self.describe_precompiled_fault(process, crash);
+        note_requested_collection(crash);
         self.note_gaps(crash);
     }
 

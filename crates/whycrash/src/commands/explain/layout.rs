@@ -1,6 +1,8 @@
 //! One crash as people read it: the answer first, and on one screen.
 
-use whycrash_model::{Certainty, Frame, FrameKind, Report, RuntimeKind, ThreadReport, Trust, file_name};
+use whycrash_model::{
+    Certainty, Frame, FrameKind, ModuleReport, Os, Report, RuntimeKind, ThreadReport, Trust, file_name,
+};
 
 use crate::output::{Block, Item, Tone};
 
@@ -93,7 +95,24 @@ pub fn crash_blocks(crash: &Report, all_frames: bool) -> Vec<Block> {
         blocks.push(Block::Details { summary: "Disassembly".to_owned(), blocks: vec![Block::Code(lines.collect())] });
     }
     blocks.extend([Block::Heading("About".to_owned()), about(crash)]);
+    blocks.extend(state_blocks(crash));
     blocks
+}
+
+/// The registers and the modules, if the report lists them.
+fn state_blocks(crash: &Report) -> Vec<Block> {
+    let cells: Vec<String> = crash.fault.registers.iter().map(|(name, value)| format!("{name} {value}")).collect();
+    let registers: Vec<Vec<String>> = cells.chunks(4).map(<[String]>::to_vec).collect();
+    let module_row = |module: &ModuleReport| {
+        let (base, note) = (module.base.map(|base| base.to_string()), module.unloaded.then(|| "(unloaded)".to_owned()));
+        let cells = [base, Some(module.name.clone()), module.version.clone(), module.build_id.clone(), note];
+        cells.map(Option::unwrap_or_default).to_vec()
+    };
+    let tables = [("Registers", registers), ("Modules", crash.modules.iter().map(module_row).collect())];
+    let filled = tables.into_iter().filter(|(_, rows)| !rows.is_empty());
+    filled
+        .flat_map(|(title, rows)| [Block::Heading(title.to_owned()), Block::Table { header: Vec::new(), rows }])
+        .collect()
 }
 
 /// The stack of each thread in the report.
@@ -162,6 +181,7 @@ fn about(crash: &Report) -> Block {
         format!("{} {}", runtime.title(), context.runtime_version.as_deref().unwrap_or_default()).trim().to_owned()
     });
     let system = context.os_version.clone().map(|version| match context.os {
+        Some(Os::Macos) if version.starts_with(|first: char| first.is_ascii_digit()) => format!("macOS {version}"),
         Some(os) if version.starts_with(|first: char| first.is_ascii_digit()) => format!("{os:?} {version}"),
         _ => version,
     });
@@ -174,9 +194,11 @@ fn about(crash: &Report) -> Block {
                 context.pid.map(|pid| format!("pid {pid}")),
                 crash.arch.map(|arch| arch.to_string()),
                 runtime,
+                context.uptime.map(|seconds| format!("after {seconds} s")),
             ]),
         ),
         ("Machine", join(&[context.cpu.clone(), system])),
+        ("Last error", context.last_error.clone().unwrap_or_default()),
         ("Agents", context.agents.join(", ")),
         ("Libraries", if is_jvm { context.libraries.join(", ") } else { String::new() }),
         ("Signature", crash.signature.clone()),

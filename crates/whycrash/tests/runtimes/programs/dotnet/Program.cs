@@ -74,6 +74,20 @@ static class Program
         FaultInNativeCode();
     }
 
+    delegate int Native();
+
+    static void CollectDamagedHeap()
+    {
+        var kept = new object[] { new short[1] };
+        var elements = GCHandle.Alloc(kept[0], GCHandleType.Pinned).AddrOfPinnedObject();
+        Marshal.WriteInt64(elements - 16, 0x123450);
+        GC.Collect();
+        GC.KeepAlive(kept);
+    }
+
+    static void RecurseNatively(string library) =>
+        Marshal.GetDelegateForFunctionPointer<Native>(NativeLibrary.GetExport(NativeLibrary.Load(library), "descend"))();
+
     static void Main(string[] arguments)
     {
         switch (arguments[0])
@@ -85,6 +99,8 @@ static class Program
             case "managed": Marshal.WriteInt64(0x12345000, 1); break;
             case "exception": Throw(); break;
             case "recursion": Recurse(0); break;
+            case "collection": CollectDamagedHeap(); break;
+            case "native-recursion": RecurseNatively(Environment.GetEnvironmentVariable("LIBRARY")); break;
             default: throw new ArgumentException(arguments[0]);
         }
     }
