@@ -9,6 +9,8 @@ enum Kind {
     BufferCheck,
     Assertion,
     FatalCheck,
+    /// Many programs print the same words, and go on or exit.
+    Swift,
     Terminate,
     Allocation,
 }
@@ -66,7 +68,11 @@ const MARKS: &[(&str, Kind)] = &[
     ("_ASSERT: ", Kind::Assertion),
     ("ASSERT: \"", Kind::Assertion),
     ("ASSERT failure in ", Kind::Assertion),
-    (": Fatal error: ", Kind::Assertion),
+    ("Fatal error: ", Kind::Swift),
+    ("Precondition failed: ", Kind::Swift),
+    (":FATAL:", Kind::FatalCheck),
+    ("longjmp causes uninitialized stack frame", Kind::FatalCheck),
+    ("The futex facility returned an unexpected error", Kind::FatalCheck),
     ("] Check failed: ", Kind::FatalCheck),
     ("Fatal glibc error: ", Kind::FatalCheck),
     ("in progress in another thread when fork() was called. We", Kind::FatalCheck),
@@ -94,6 +100,7 @@ impl Observation {
         let message = line.to_owned();
         let in_allocator = ["malloc.c:", "malloc assertion failure"].iter().any(|mark| line.contains(mark));
         Some(match kind {
+            Kind::Allocator if line.contains("out of memory") => Self::AllocationFailed { message },
             Kind::Allocator => Self::AllocatorComplaint { message: allocator_complaint(&line[start..])?.to_owned() },
             Kind::StackCookie => Self::StackCookieDamaged { message },
             // Bionic's checks of locks and null arguments have the same opening.
@@ -102,8 +109,11 @@ impl Observation {
             }
             Kind::BufferCheck => Self::BufferCheckFailed { message },
             Kind::Assertion if !is_fatal_assertion(line) => return None,
+            Kind::Swift if !line.contains(".swift") && !line.contains("found nil") => return None,
             Kind::Assertion | Kind::FatalCheck if in_allocator => Self::AllocatorComplaint { message },
-            Kind::Assertion | Kind::FatalCheck => Self::CheckFailed { location: source_location(line), message },
+            Kind::Assertion | Kind::FatalCheck | Kind::Swift => {
+                Self::CheckFailed { location: source_location(line), message }
+            }
             Kind::Terminate => terminate(&line[start..])?,
             Kind::Allocation => Self::AllocationFailed { message },
         })
@@ -122,7 +132,7 @@ fn allocator_complaint(message: &str) -> Option<&str> {
 fn is_fatal_assertion(line: &str) -> bool {
     let is_glibc = line.ends_with("' failed.") || line.ends_with(" failed.") && line.contains(": Assertion ");
     let is_survived = line.ends_with("Ignoring.") || line.contains("-CRITICAL") || line.contains("-WARNING");
-    let has_verdict = line.contains("fail") || line.contains("ASSERT: ") || line.contains("Fatal error");
+    let has_verdict = line.contains("fail") || line.contains("ASSERT: ");
     has_verdict && !is_survived && (is_glibc || source_words(line).any(is_native_source))
 }
 
@@ -148,7 +158,7 @@ fn terminate(message: &str) -> Option<Observation> {
     }
     if let Some(rest) = message.strip_prefix("terminate called ") {
         return match rest.split_whitespace().next()? {
-            "without" => Some(Observation::CheckFailed { message: message.to_owned(), location: None }),
+            "without" => Some(Observation::LastWords { message: message.to_owned() }),
             "after" | "throwing" => Some(Observation::UncaughtException { type_name: None, message: None }),
             _ => None,
         };

@@ -58,6 +58,14 @@ pub enum Observation {
     FileSize { path: String, size: u64 },
     /// Whether a CPU check precedes the faulting instruction, and how many other places in its module have none.
     Audited { guard: Guard, other_unguarded: usize },
+    /// A debugger shows that a method on the stack was called on an object at or near null.
+    NullObject { function: String, address: u64 },
+    /// A debugger cannot read the stack slot of one of a function's own arguments.
+    FrameUnreadable { function: String, address: u64 },
+    /// A debugger shows the line of C or C++ at which a function stopped.
+    SourceLine { function: String, text: String },
+    /// A backtrace that is shown only in part numbers this many frames.
+    DeepStack { frames: u64 },
     /// A last message of no known kind.
     LastWords { message: String },
 }

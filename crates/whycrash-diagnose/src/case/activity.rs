@@ -12,8 +12,13 @@ const CONSTRUCTORS: &str = "call_init _dl_init _GLOBAL__sub_I_* _GLOBAL__I_* __s
 const LOADERS: &str = "ld-linux* ld-2.* ld64.so*";
 
 const COLLECTOR_FUNCTIONS: &str = "WKS::gc_heap::*mark* SVR::gc_heap::*mark* *gc_heap::garbage_collect *gc_heap::gc1
-    *gc_heap::*_phase *gc_heap::relocate* *gc_heap::*sweep* *gc_heap::find_first_object *gc_heap::*gc_thread* *GCHeap::Promote
-    *GCHeap::Relocate *GCHeap::GarbageCollect* *vxsort* G1Par* G1CM* G1ConcurrentMark* G1ScanC* G1Full* G1RemSet* PSPromotionManager*
+    *gc_heap::*_phase *gc_heap::relocate* *gc_heap::*sweep* *gc_heap::find_first_object *gc_heap::*condemn* *gc_heap::*compact* *gc_heap::*background* *gc_heap::*dynamic_data*
+    *gc_heap::verify_heap *gc_heap::*gc_thread* *GCHeap::Promote
+    *GCHeap::Relocate *GCHeap::GarbageCollect* *vxsort* G1Par* G1CM* G1ConcurrentMark* G1ConcurrentRefineThread* G1Scan* G1Full* G1RemSet* G1Root* G1Evac* G1Young* G1Rebuild* G1CodeBlobClosure*
+    *Closure::do_oop* *Closure::do_bit *::oop_oop_iterate* *::oop_push_contents *::oop_follow_contents *::oop_ps_push_contents
+    *::oops_do *::copy_to_survivor_space ParScan* CMSCollector::* CMTask::* MarkFromRootsClosure* ReferenceProcessor::process*
+    GCTaskThread::run ConcurrentGCThread::run VM_G1Collect* VM_Parallel* ShenandoahConcurrentMark* XMark* MM_ParallelDispatcher*
+    MM_*::*garbageCollect MM_ConcurrentGC::* MM_WriteOnceCompactor* MM_*SweepScheme* PSPromotionManager*
     PSScavenge* PSParallelCompact* ParCompactionManager* *MarkSweep* DefNewGeneration::co* ParNewGeneration* ZMark* ZRelocate*
     ShenandoahMark* OopOopIterate* MM_Scavenger* MM_*MarkingScheme* MM_*MarkingDelegate* MM_CopyForwardScheme* MM_RootScanner*
     MM_CompactScheme* sgen_perform_collection sgen_drain_gray_stack drain_gray_stack* major_copy_or_mark* v8::internal::Scavenger*
@@ -22,18 +27,25 @@ const COLLECTOR_FUNCTIONS: &str = "WKS::gc_heap::*mark* SVR::gc_heap::*mark* *gc
     visit_reachable gc_collect_main gc_collect_region deduce_unreachable";
 const COLLECTOR_MODULES: &str = "libj9gc* j9gc* libclrgc* clrgc*";
 const COLLECTOR_THREADS: &str =
-    ".NET*Server*GC .NET*BGC GC*Thread* GC*Worker* GC*Slave* G1*Conc* G1*Main* G1*Refine* Gang*worker*
+    ".NET*Server*GC .NET*BGC GC*Thread* ParGC*Thread* GC*Worker* GC*Slave* G1*Conc* G1*Main* G1*Refine* Gang*worker*
     ZWorker* Shenandoah* SGen*worker* Concurrent*Mark*";
 const COMPILER_FUNCTIONS: &str =
-    "CompileBroker::* C2Compiler::compile_method TR::CompilationInfoPerThreadBase::*ompile*
+    "CompileBroker::* C2Compiler::compile_method Compile::* Phase*::* *Node::Ideal* *Node::Value *Node::Identity Node::* Matcher::*
+    ConnectionGraph::* IdealLoopTree::* SuperWord::* GraphKit::* Parse::do_* LinearScan* GraphBuilder::* LIRGenerator::*
+    Compilation::* ciEnv::* ciTypeFlow::* ciMethod::* ciObjectFactory::* Compiler::fg* Compiler::imp* Compiler::opt*
+    Compiler::compCompile* Lowering::* CodeGen::gen* TR_*::perform OMR::Optimizer::* OMR::Compilation::* J9::Compilation::*
+    *::CodeGenerator::* *::CodeGenPhase::* *::TreeEvaluator::* TR::CompilationInfoPerThreadBase::*ompile*
     CILJit::compileMethod mini_method_compile v8::internal::compiler::*";
 const COMPILER_MODULES: &str = "libclrjit.* clrjit clrjit.dll libart-compiler.so";
 const COMPILER_THREADS: &str = "C1*CompilerThre* C2*CompilerThre* JIT*Compilation*";
+
+const INTERPRETER_FUNCTIONS: &str = "bytecodeLoop* debugBytecodeLoop* VM_*BytecodeInterpreter*::* interp_exec_method*";
 
 pub(super) fn identify(crash: &Crash, runtime: Option<RuntimeKind>) -> Option<Fact<Activity>> {
     let stated = crash.runtime.activity.as_ref();
     let top = crash.frames().first().map(|frame| cite(0, frame));
     let running = top.and_then(|top| match top.value.kind {
+        FrameKind::Native if is_function(top.value, INTERPRETER_FUNCTIONS) => Some(top.with(Activity::Interpreter)),
         FrameKind::Compiled => Some(top.with(Activity::JitCode)),
         FrameKind::Interpreted if runtime != Some(RuntimeKind::Python) => Some(top.with(Activity::Interpreter)),
         _ => None,
@@ -45,7 +57,7 @@ pub(super) fn identify(crash: &Crash, runtime: Option<RuntimeKind>) -> Option<Fa
         .or_else(|| rejected().map(|fact| fact.with(Activity::Gc)))
         .or(running)
         .or_else(|| constructor(crash.frames()))
-        .or_else(|| runtime.and_then(|_| work_of_runtime(crash)))
+        .or_else(|| work_of_runtime(crash, runtime?))
         .or_else(|| stated.cloned())
         .or_else(|| owner_of_code(crash.frames(), runtime?))
 }
@@ -84,13 +96,19 @@ fn constructor(frames: &[Frame]) -> Option<Fact<Activity>> {
     named.or_else(unnamed).or_else(importing).map(|frame| frame.with(Activity::LibraryInit))
 }
 
-fn work_of_runtime(crash: &Crash) -> Option<Fact<Activity>> {
+fn work_of_runtime(crash: &Crash, runtime: RuntimeKind) -> Option<Fact<Activity>> {
     let kinds = [
         (Activity::Gc, COLLECTOR_FUNCTIONS, COLLECTOR_MODULES, COLLECTOR_THREADS),
         (Activity::JitCompiler, COMPILER_FUNCTIONS, COMPILER_MODULES, COMPILER_THREADS),
     ];
+    // Many of the names are ones that any program could use.
+    let is_runtimes = |frame: &Frame| match frame.module.as_deref() {
+        Some(module) if module.contains('.') => is_runtime_module(runtime, module),
+        _ => true,
+    };
     let by_frame = native_top(crash.frames()).filter(|frame| !frame.inferred).find_map(|frame| {
-        let kind = kinds.iter().find(|kind| is_function(frame.value, kind.1) || is_module(frame.value, kind.2))?;
+        let is_named = |functions| is_runtimes(frame.value) && is_function(frame.value, functions);
+        let kind = kinds.iter().find(|kind| is_named(kind.1) || is_module(frame.value, kind.2))?;
         Some(frame.with(kind.0))
     });
     by_frame.or_else(|| {

@@ -56,7 +56,7 @@ const ROLES: &[(Role, &str)] = &[
         std::__glibcxx_assert_fail std::__replacement_assert g_assertion_message* qt_assert* QMessageLogger::fatal
         rust_panic* rust_begin_unwind *::rust_begin_unwind *::rust_panic core::panicking::* std::panicking::*panic*
         core::result::unwrap_failed core::option::*_failed V8_Fatal V8_Dcheck node::Assert node::OnFatalError
-        *LogMessageFatal* google::LogMessage::Fail logging::CheckError::~* logging::CheckFailure Py_FatalError*
+        *LogMessageFatal* google::LogMessage::Fail logging::LogMessage::~* logging::LogMessage::HandleFatal logging::CheckError::~* logging::CheckFailure Py_FatalError*
         report_vm_error report_fatal report_should_not_* llvm::llvm_unreachable_internal llvm::report_fatal_error
         assertionFailure swift_fatalError swift::fatalError* mono_assertion_message* *Environment.FailFast
         android_log_assert runtime.throw runtime.fatalthrow runtime.fatalpanic TR::fatal_assertion*"),
@@ -121,6 +121,7 @@ pub fn bare_name(function: &str) -> String {
 
 /// A name without the decoration of a C library's aliases: `__GI___libc_free` and `__memcpy_avx_unaligned`.
 fn undecorated(name: &str) -> &str {
+    let name = name.trim_start_matches(['*', '.']);
     let plain = name.strip_prefix("__GI_").unwrap_or(name).trim_start_matches('_');
     let aliased = ["libc_", "interceptor_", "platform_"].iter().find_map(|prefix| plain.strip_prefix(prefix));
     let plain = aliased.filter(|rest| role_of_name(rest).is_some() && role_of_name(plain).is_none()).unwrap_or(plain);

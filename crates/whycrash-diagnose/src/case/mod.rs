@@ -82,7 +82,20 @@ impl<'a> Case<'a> {
     fn listed_instruction(&mut self) -> Option<Fact<Instruction>> {
         let listed = self.crash.instruction.as_ref()?;
         let instruction = match &listed.value {
-            ListedInstruction::Bytes(bytes) => whycrash_isa::decode(self.arch?, bytes, self.crash.pc().unwrap_or(0))?,
+            ListedInstruction::Bytes(bytes) => {
+                let decode = |arch| whycrash_isa::decode(arch, bytes, self.crash.pc().unwrap_or(0));
+                let Some(arch) = self.arch else {
+                    // Bytes that explain an illegal instruction on one of the common architectures are probably from it.
+                    let is_newer = |arch: &Arch| decode(*arch).is_some_and(|decoded| !decoded.features.is_empty());
+                    let arch = [Arch::X86_64, Arch::Aarch64]
+                        .into_iter()
+                        .find(is_newer)
+                        .filter(|_| self.signal == Some(Signal::Ill))?;
+                    self.arch = Some(arch);
+                    return Some(Fact::inferred(decode(arch)?, &listed.source));
+                };
+                decode(arch)?
+            }
             ListedInstruction::Text(text) => {
                 let (arch, instruction) = Instruction::parse(self.arch, text)?;
                 self.arch = Some(arch);
@@ -177,12 +190,27 @@ impl<'a> Case<'a> {
         message.filter(|_| self.may_have_stopped_itself())
     }
 
+    /// The message of a failed check, if it holds one of the lower-case `phrases`.
+    pub fn check_about(&self, phrases: &[&str]) -> Option<Fact<&'a str>> {
+        self.failed_check().filter(|message| mentions(message.value, phrases))
+    }
+
+    /// The message of a runtime that stopped an access through null.
+    pub fn caught_null(&self) -> Option<Fact<&'a str>> {
+        self.check_about(&["nil pointer dereference", "null pointer dereference occurred"])
+    }
+
+    /// The message of a runtime that stopped an integer division by zero.
+    pub fn caught_division(&self) -> Option<Fact<&'a str>> {
+        self.check_about(&["integer divide by zero", "attempt to divide by zero", "with a divisor of zero"])
+    }
+
     /// The last message, if the program or its runtime gave up over the CPU's instructions.
     pub fn refused_cpu(&self) -> Option<Fact<&'a str>> {
         let message = self.observed(|observation| match observation {
             Observation::CheckFailed { message, .. }
             | Observation::UncaughtException { message: Some(message), .. } => {
-                let names_feature = mentions(message, &["avx", "sse4", "cpu feature", "instruction set"]);
+                let names_feature = mentions(message, &["avx", "sse4", "cpu feature", "instruction set", "x86-64-v"]);
                 let is_lacking =
                     mentions(message, &["n't available", "not available", "not support", "missing", "requires"]);
                 (names_feature && is_lacking || mentions(message, &["illegal instruction"])).then_some(message.as_str())
@@ -280,6 +308,16 @@ impl<'a> Case<'a> {
 
     pub fn top_frame(&self) -> Option<&'a Frame> {
         self.crash.frames().first()
+    }
+
+    /// Whether the pc is known to be in some module or function.
+    pub fn is_placed(&self) -> bool {
+        self.top_frame().is_some_and(|frame| frame.module.is_some() || frame.function.is_some())
+    }
+
+    /// Whether `function` is the one that holds the pc.
+    pub fn is_in(&self, function: &str) -> bool {
+        self.top_frame().is_some_and(|frame| frame.function.as_deref() == Some(function))
     }
 
     /// The module that holds the pc, for use in a sentence.

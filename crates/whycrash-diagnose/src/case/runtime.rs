@@ -1,6 +1,6 @@
 //! Which language runtime a process used.
 
-use whycrash_model::{Crash, RuntimeKind};
+use whycrash_model::{Crash, RuntimeKind, Signal};
 
 use crate::pattern::matches_any;
 
@@ -17,7 +17,7 @@ struct Marks {
 const RUNTIMES: &[Marks] = &[
     Marks {
         kind: RuntimeKind::Dotnet,
-        modules: "libcoreclr.* coreclr coreclr.dll libclrjit.* clrjit clrjit.dll clr clr.dll libclrgc* clrgc*",
+        modules: "libcoreclr.* coreclr coreclr.dll libclrjit.* clrjit clrjit.dll clr clr.dll libclrgc* clrgc* memfd:doublemapper*",
         functions: "WKS::gc_heap::* SVR::gc_heap::*",
         threads: ".NET*",
     },
@@ -27,7 +27,12 @@ const RUNTIMES: &[Marks] = &[
         functions: "mono_jit_*",
         threads: "SGen*",
     },
-    Marks { kind: RuntimeKind::Openj9, modules: "libj9* j9*29 j9*29.dll libomrsig.*", functions: "", threads: "" },
+    Marks {
+        kind: RuntimeKind::Openj9,
+        modules: "libj9* j9*29 j9*29.dll libomrsig.*",
+        functions: "MM_Scavenger::* MM_MarkingScheme::* omrsig_protect TR::CompilationInfo*",
+        threads: "",
+    },
     Marks {
         kind: RuntimeKind::Hotspot,
         modules: "libjvm.* jvm jvm.dll",
@@ -63,7 +68,11 @@ pub(super) fn identify(crash: &Crash) -> Option<RuntimeKind> {
                 || frame.function.as_deref().is_some_and(|function| matches_any(marks.functions, function))
         })
     };
+    let is_clr_exception = crash.fault.signal.as_ref().is_some_and(|signal| {
+        matches!(signal.value, Signal::Windows(0xE043_4352 | 0xE043_4F4D | 0x8013_1506 | 0x8013_1623 | 0x8007_03E9))
+    });
     (crash.runtime.kind)
+        .or(is_clr_exception.then_some(RuntimeKind::Dotnet))
         .or_else(|| first(&on_stack))
         .or_else(|| first(&|marks| thread.is_some_and(|name| matches_any(marks.threads, name))))
         .or_else(|| first(&|marks| crash.modules.iter().any(|module| marks.owns(module.name()))))

@@ -178,9 +178,8 @@ impl Case<'_> {
 
     /// Whether the pc lies in a module or in generated code, so that the bytes there are no one's data.
     pub fn is_in_code(&self) -> bool {
-        let is_named = self.top_frame().is_some_and(|frame| frame.module.is_some() || frame.function.is_some());
         let is_text = self.code_bytes().is_some_and(|code| code.value.iter().take(8).all(|byte| is_printable(*byte)));
         let is_forbidden = self.crash.pc().is_some_and(|pc| self.forbids(pc, Access::Execute));
-        !is_forbidden && (is_named || !is_text)
+        !is_forbidden && (self.is_placed() || !is_text)
     }
 }

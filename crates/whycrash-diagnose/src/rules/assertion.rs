@@ -27,7 +27,7 @@ const EXCEPTIONS: [(u32, &str); 4] = [
 ];
 
 fn check(case: &Case) -> Option<Finding> {
-    if case.refused_cpu().is_some() {
+    if case.refused_cpu().or(case.caught_null()).or(case.caught_division()).is_some() {
         return None;
     }
     if let Some(frame) = case.stopped_by(Role::PureVirtual).filter(|_| case.failed_check().is_none()) {
@@ -68,11 +68,13 @@ fn by_message(case: &Case) -> Option<Finding> {
         (case.memory_fault().is_some() && at_null && !reports_fault).then_some(Fact { inferred: true, ..message })
     };
     let message = case.failed_check().or_else(before_fault)?;
+    // Such a check only notices what went wrong before it.
+    let is_symptom = mentions(message.value, &["corrupt", "pure virtual", "unexpected signal", "error: fault"]);
     let was_killed = matches!(case.signal, Some(Signal::Kill | Signal::Term));
     Some(
         Finding::proven(SUMMARY)
             .because(format!("It says: {}", message.value), &message)
-            .only_if(!was_killed && !case.is_doing(Activity::Gc))
+            .only_if(!was_killed && !is_symptom && !case.is_doing(Activity::Gc))
             .detail(message.value),
     )
 }

@@ -4,7 +4,7 @@ use whycrash_model::{Access, Arch, Cause, Fact, FaultCode, Observation, Question
 use super::Rule;
 use crate::case::Case;
 use crate::case::frames::{cite, describe};
-use crate::case::values::NULL_PAGE;
+use crate::case::values::{NULL_PAGE, PAGE};
 use crate::finding::Finding;
 
 pub(super) const RULE: Rule = Rule {
@@ -18,6 +18,7 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "The bytes at the pc are no instruction, or look like data.",
         "A control-flow check rejected a call.",
+        "The pc is in no module, and is near zero or spells a word.",
     ],
     check,
 };
@@ -27,7 +28,9 @@ const DAMAGED_POINTER: &str = "a call through a damaged function pointer";
 const FAST_FAIL_GUARD_ICALL_CHECK_FAILURE: u64 = 10;
 
 fn check(case: &Case) -> Option<Finding> {
-    let Some(finding) = failed_fetch(case).or_else(|| bad_target(case)) else { return not_code(case) };
+    let Some(finding) = failed_fetch(case).or_else(|| bad_target(case)).or_else(|| absurd_pc(case)) else {
+        return not_code(case);
+    };
     let caller =
         case.crash.frames().iter().enumerate().find(|(_, frame)| frame.function.is_some() || frame.module.is_some());
     let caller = caller.filter(|(index, frame)| frame.trust != Trust::Scan && (*index > 0 || !case.fetch_failed()));
@@ -73,6 +76,32 @@ fn failed_fetch(case: &Case) -> Option<Finding> {
             .only_if(settled && case.as_text(pc.value).is_none())
             .or(Cause::StackSmash, "the address was a return address"),
     )
+}
+
+/// The fault's address is not known, and no code can be at the pc. Some systems map the first page, and raise SIGILL.
+fn absurd_pc(case: &Case) -> Option<Finding> {
+    case.raised(&[Signal::Ill, Signal::Segv, Signal::Bus])?;
+    if let Some(module) = case.crash.modules.iter().find(|module| module.unloaded && module.name() == case.module()) {
+        let finding = Finding::likely(format!("a call into {}, which had been unloaded", module.name()));
+        return case
+            .crash
+            .pc()
+            .is_none()
+            .then(|| finding.noting("The fault is where that module used to be.", "frame 0"));
+    }
+    let pc = case
+        .crash
+        .fault
+        .pc
+        .as_ref()
+        .filter(|_| !case.is_placed() && case.access.is_none() && case.instruction.is_none())?;
+    let is_word = case.as_text(pc.value).is_some_and(|text| text.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    (pc.value < PAGE || is_word).then(|| {
+        Finding::likely("a jump to an address that holds no code")
+            .because(format!("The pc is {}, where no code is loaded.", case.show(pc.value)), pc)
+            .with_notes(case.looks_of(pc))
+            .or(Cause::StackSmash, "the address was a return address")
+    })
 }
 
 /// x86-64 refuses a target that is not canonical at the branch itself.

@@ -115,12 +115,9 @@ fn trapped(case: &Case) -> Option<Finding> {
             registers,
         ));
     }
-    (case.signal == Some(Signal::Trap)).then(|| {
+    (case.signal == Some(Signal::Trap) || case.code == Some(FaultCode::Breakpoint)).then(|| {
         Finding::likely(SUMMARY).because(
-            format!(
-                "{} comes from a breakpoint instruction, which many programs run when a check fails.",
-                signal.value
-            ),
+            format!("{} came from a trap instruction, which many programs run when a check fails.", signal.value),
             signal,
         )
     })

@@ -5,7 +5,7 @@ use crate::case::Case;
 use crate::case::frames::{bare_name, cite, describe};
 use crate::case::values::NULL_PAGE;
 use crate::finding::Finding;
-use crate::pattern::{matches_any, mentions};
+use crate::pattern::matches_any;
 
 pub(super) const RULE: Rule = Rule {
     cause: Cause::GcBadReference,
@@ -87,8 +87,9 @@ fn collector_failed(case: &Case) -> Option<Finding> {
         "is_klass",
         "invalid object",
         "bad object",
+        "pmt->validate",
     ];
-    if let Some(message) = case.failed_check().filter(|message| mentions(message.value, &about_object)) {
+    if let Some(message) = case.check_about(&about_object) {
         let finding =
             Finding::likely(SUMMARY).because(format!("A check of an object failed: {}", message.value), &message);
         return case

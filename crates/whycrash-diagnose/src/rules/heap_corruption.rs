@@ -68,7 +68,7 @@ fn reported(case: &Case) -> Option<Finding> {
         "is_block_type_valid",
         "double free",
     ];
-    let message = case.failed_check().filter(|message| mentions(message.value, &phrases))?;
+    let message = case.check_about(&phrases)?;
     Some(
         Finding::likely(DAMAGED)
             .because(format!("A check of a block's guard data failed: {}", message.value), &message),

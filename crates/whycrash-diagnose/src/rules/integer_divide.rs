@@ -3,16 +3,17 @@ use whycrash_model::{Cause, Fact, FaultCode, Observation, Question, Signal};
 
 use super::Rule;
 use crate::case::Case;
-use crate::case::frames::{Role, describe};
+use crate::case::frames::{Role, bare_name, cite, describe};
 use crate::finding::Finding;
+use crate::pattern::matches_any;
 
 pub(super) const RULE: Rule = Rule {
     cause: Cause::IntegerDivide,
     meaning: "An integer was divided by zero, or the quotient did not fit. The shell calls this a floating point exception.",
     proven_by: &["The signal's code or the exception code says so.", "SIGFPE at an integer division."],
     suggested_by: &[
-        "A library's divide-by-zero routine raised the signal.",
-        "SIGFPE under Rosetta, with no instruction known.",
+        "A library's divide-by-zero routine raised the signal, or a runtime's check stopped the division.",
+        "SIGFPE with no instruction known, under Rosetta or where the source takes a remainder.",
     ],
     check,
 };
@@ -20,9 +21,12 @@ pub(super) const RULE: Rule = Rule {
 const BY_ZERO: &str = "an integer was divided by zero";
 
 fn check(case: &Case) -> Option<Finding> {
-    if let Some(frame) = case.stopped_by(Role::DivideByZero) {
-        let finding =
-            Finding::likely(BY_ZERO).because(format!("{} reports a division by zero.", describe(frame.value)), &frame);
+    let routine = case
+        .stopped_by(Role::DivideByZero)
+        .map(|frame| frame.with(format!("{} reports a division by zero.", describe(frame.value))));
+    let message = case.caught_division().map(|message| message.with(format!("It says: {}", message.value)));
+    if let Some(sign) = routine.or(message).or_else(|| at_remainder(case)) {
+        let finding = Finding::likely(BY_ZERO).because(&sign.value, &sign);
         return Some(finding.step(format!("Check the divisor in {}.", case.place())));
     }
     case.raised(&[Signal::Fpe])?;
@@ -65,6 +69,23 @@ fn check(case: &Case) -> Option<Finding> {
         false => format!("Find why the divisor in {} is zero, and handle that case. `%` divides too.", case.place()),
     };
     Some(finding.with_notes(value).asking(register.map(Question::Variable)).step(step))
+}
+
+/// In C and C++ only integers have `%`, and hash tables use it on their size.
+fn at_remainder(case: &Case) -> Option<Fact<String>> {
+    const TAKE_REMAINDERS: &str = "*_Mod_range_hashing* do_lookup_x __*div?i3 __*mod?i3";
+    case.raised(&[Signal::Fpe]).filter(|_| case.code.is_none() && case.instruction.is_none())?;
+    let line = case.observed(|observation| match observation {
+        Observation::SourceLine { function, text } if case.is_in(function) && text.contains('%') => {
+            Some(format!("SIGFPE came at `{text}`, and `%` divides integers."))
+        }
+        _ => None,
+    });
+    line.or_else(|| {
+        let frame = case.top_frame()?;
+        let is_known = matches_any(TAKE_REMAINDERS, &bare_name(frame.function.as_deref()?));
+        is_known.then(|| cite(0, frame).with(format!("SIGFPE came in {}, which divides integers.", describe(frame))))
+    })
 }
 
 fn divisor(case: &Case, division: &Instruction) -> Option<Fact<i64>> {

@@ -1,4 +1,4 @@
-use whycrash_model::{Cause, FaultCode};
+use whycrash_model::{Cause, FaultCode, Os};
 
 use super::Rule;
 use crate::case::Case;
@@ -63,7 +63,12 @@ fn by_code(case: &Case) -> Option<Finding> {
         let finding = finding.with_notes(access.map(|access| access.address.with(access.claim(case))));
         return Some(
             finding
-                .only_if(access.is_some() && !is_wild)
+                // Apple's arm64 gives every bus error this code.
+                .only_if(
+                    access.is_some_and(|access| access.address.value % 16 != 0)
+                        && !is_wild
+                        && case.os() != Some(Os::Macos),
+                )
                 .or(Cause::InvalidAddress, "the pointer is garbage, and misaligned only by chance"),
         );
     }

@@ -1,7 +1,7 @@
-use whycrash_model::{Access, Cause, FaultCode};
+use whycrash_model::{Access, Cause, FaultCode, Observation, Os};
 
 use super::Rule;
-use crate::case::frames::{Role, describe};
+use crate::case::frames::{Role, bare_name, describe};
 use crate::case::values::{NULL_PAGE, PAGE};
 use crate::case::{Case, FailedAccess};
 use crate::finding::Finding;
@@ -13,6 +13,7 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "The address is in the first 64 KiB, or just below zero.",
         "The address is zero on x86, and nothing rules out a general-protection fault.",
+        "No address is known, and the method that faulted was called on null, or a runtime says that a pointer was null.",
     ],
     check,
 };
@@ -21,7 +22,7 @@ pub(super) const RULE: Rule = Rule {
 const LARGEST_FIELD_OFFSET: u64 = 1 << 24;
 
 fn check(case: &Case) -> Option<Finding> {
-    let access = case.access.as_ref()?;
+    let Some(access) = &case.access else { return without_address(case) };
     let address = access.address.value;
     let pointer = access.pointer(case).and_then(|(_, value)| value);
     let has_index = access.operand.as_ref().is_some_and(|operand| operand.index.is_some() || operand.segment.is_some());
@@ -34,13 +35,17 @@ fn check(case: &Case) -> Option<Finding> {
     {
         return None;
     }
-    let may_be_placeholder =
-        address == 0 && case.code.is_none() && access.kind.is_none() && (case.is_x86() || case.arch.is_none());
+    // Outside Windows, a general-protection fault can pass for a read of zero.
+    let is_exact_on_x86 = case.code.is_some() || access.kind == Some(Access::Write) || case.os() == Some(Os::Windows);
+    let is_in_register = access.pointer(case).is_some_and(|(name, _)| case.register(name).is_some());
+    let may_be_placeholder = !is_exact_on_x86 && !is_in_register && (case.is_x86() || case.arch.is_none());
+    let may_be_call = access.kind.is_none() && case.crash.pc().is_none() && case.top_frame().is_none();
     let settled = match pointer {
+        _ if address == 0 && (may_be_placeholder || may_be_call) => false,
         Some(0) => !has_index || address < NULL_PAGE,
         // A small odd value is an integer that was taken for a pointer, more often than a field of null.
         Some(pointer) => pointer < PAGE && pointer.is_multiple_of(4),
-        None => address < PAGE && (address.is_multiple_of(2) || address > 16) && !may_be_placeholder,
+        None => address < PAGE && (address.is_multiple_of(2) || address > 16),
     };
     let summary = match access.variable(case).filter(|_| pointer == Some(0)) {
         Some(variable) => format!("`{}` is null", variable.value),
@@ -60,6 +65,26 @@ fn check(case: &Case) -> Option<Finding> {
             .or(Cause::InvalidAddress, "the pointer is a small integer, or the real address was not reported")
             .asking(access.questions(case))
             .step(fix(case, access)),
+    )
+}
+
+fn without_address(case: &Case) -> Option<Finding> {
+    let object = case.observed(|observation| match observation {
+        Observation::NullObject { function, address } if case.is_in(function) && case.memory_fault().is_some() => {
+            Some(format!("`{}` was called with `this` = {address:#x}.", bare_name(function)))
+        }
+        _ => None,
+    });
+    let message = case.caught_null().map(|message| message.with(format!("It says: {}", message.value)));
+    let sign = object.filter(|_| case.code != Some(FaultCode::GeneralProtection)).or(message)?;
+    Some(
+        Finding::likely("an access through a null pointer")
+            .because(&sign.value, &sign)
+            .or(Cause::InvalidAddress, "the fault address is far from zero")
+            .step(format!(
+                "Find which pointer is null in {} or its caller: set it earlier, or handle that case.",
+                case.place()
+            )),
     )
 }
 

@@ -56,10 +56,7 @@ fn allocation_failed(case: &Case) -> Option<Finding> {
         return Some(finding.only_if(case.may_have_stopped_itself()));
     }
     let phrases = ["out of memory", "memory allocation of", "cannot allocate memory", "memory exhausted"];
-    let check = case
-        .failed_check()
-        .filter(|message| mentions(message.value, &phrases))
-        .map(|message| message.with(format!("The process says: {}", message.value)));
+    let check = case.check_about(&phrases).map(|message| message.with(format!("The process says: {}", message.value)));
     let thrown = || {
         let name =
             case.exception_type().filter(|name| matches_any("*bad_alloc* *OutOfMemory* MemoryError", name.value))?;

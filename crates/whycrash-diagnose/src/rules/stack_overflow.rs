@@ -17,7 +17,7 @@ pub(super) const RULE: Rule = Rule {
     ],
     suggested_by: &[
         "The failed access is near the stack pointer, and the stack's extent is not known.",
-        "No address is known, and the stack shows deep recursion or the instruction only touches the stack.",
+        "The address or the stack pointer is not known, and the stack is very deep, nearly full or unreadable, or the instruction only touches the stack.",
     ],
     check,
 };
@@ -34,8 +34,13 @@ const EXCEPTIONS: [u32; 2] = [0xC000_00FD, 0x8007_03E9];
 
 fn check(case: &Case) -> Option<Finding> {
     let finding = stated(case).or_else(|| match &case.access {
-        Some(access) => at_end_of_stack(case, access),
-        None => without_address(case),
+        Some(access) if case.stack_pointer().is_some() || access.address.value < NULL_PAGE => {
+            at_end_of_stack(case, access)
+        }
+        Some(access) => {
+            at_end_of_stack(case, access).or_else(|| by_circumstance(case).filter(|_| !case.fetch_failed()))
+        }
+        None => by_circumstance(case),
     })?;
     Some(match recursion(case) {
         Some(cycle) => finding.noting(format!("{} is on the stack {} times.", cycle.value.0, cycle.value.1), cycle.source).step(
@@ -72,7 +77,12 @@ fn at_end_of_stack(case: &Case, access: &FailedAccess) -> Option<Finding> {
     let address = access.address.value;
     let is_other_fault =
         matches!(case.code, Some(FaultCode::Misaligned | FaultCode::GeneralProtection | FaultCode::MemoryTag));
-    if is_other_fault || access.kind == Some(Access::Execute) || case.crash.pc() == Some(address) || address < NULL_PAGE
+    let is_misaligned = case.code.is_none() && access.lacking_alignment().is_some();
+    if is_other_fault
+        || is_misaligned
+        || access.kind == Some(Access::Execute)
+        || case.crash.pc() == Some(address)
+        || address < NULL_PAGE
     {
         return None;
     }
@@ -141,25 +151,50 @@ fn near_a_large_frame(case: &Case, access: &FailedAccess, distance: i64) -> bool
     !case.crash.all_mappings_known && (0..PROBE_REACH as i64).contains(&distance) && (through_frame || is_store_above)
 }
 
-fn without_address(case: &Case) -> Option<Finding> {
+fn by_circumstance(case: &Case) -> Option<Finding> {
     let signal = case.memory_fault().filter(|_| case.code != Some(FaultCode::GeneralProtection))?;
     let finding = Finding::likely(SUMMARY).or(Cause::InvalidAddress, "the fault address is far from the stack pointer");
     if recursion(case).is_some_and(|cycle| cycle.value.1 >= DEEP_RECURSION) {
         return Some(finding.because(format!("{} came deep in a recursion.", signal.value), signal));
     }
+    if let Some(sign) = exhaustion(case) {
+        return Some(finding.because(&sign.value, &sign));
+    }
     let instruction = case.instruction.as_ref()?;
     let stack_pointer = case.arch?.stack_pointer();
+    // A frame pointer can also be wild, but is then seldom just above a guard page.
+    let is_at_guard = case.access.as_ref().is_some_and(|access| PAGE - access.address.value % PAGE <= 512);
+    let frame_pointer =
+        case.arch?.frame_pointer().filter(|_| is_at_guard && case.code == Some(FaultCode::AccessDenied));
     let operands = &instruction.value.memory;
     let only_stores_to_stack = !operands.is_empty()
         && operands.iter().all(|operand| {
             operand.access == Access::Write
-                && operand.base.as_deref() == Some(stack_pointer)
+                && operand.base.as_deref().is_some_and(|base| base == stack_pointer || Some(base) == frame_pointer)
                 && operand.alignment.is_none()
                 && operand.index.is_none()
         });
     let is_indirect_call = instruction.value.kind == InstructionKind::Call && instruction.value.target.is_none();
     (only_stores_to_stack && !is_indirect_call).then(|| {
         finding.because(format!("`{}` faulted, and it only writes to the stack.", instruction.value.text), instruction)
+    })
+}
+
+/// A sign that little or none of the stack is left.
+fn exhaustion(case: &Case) -> Option<Fact<String>> {
+    let shown = case.observed(|observation| match observation {
+        Observation::DeepStack { frames } => Some(format!("The stack is at least {frames} frames deep.")),
+        Observation::FrameUnreadable { function, address } if case.is_in(function) && *address >= NULL_PAGE => {
+            Some(format!("The function's own frame, at {}, cannot be read.", case.show(*address)))
+        }
+        _ => None,
+    });
+    shown.or_else(|| {
+        let stack = case.crash.crashed_thread()?.stack?;
+        let left =
+            case.stack_pointer()?.checked_sub(stack.start).filter(|&left| left < PROBE_REACH.min(stack.size() / 8))?;
+        let claim = format!("Only {} of the stack's {} KiB are left.", left / 1024, stack.size() / 1024);
+        Some(case.crash.fault.registers.as_ref()?.with(claim))
     })
 }
 

@@ -1,12 +1,14 @@
 use whycrash_isa::{CpuBasis, DataException, Instruction, InstructionKind, Support};
-use whycrash_model::{Activity, Arch, Cause, Cpu, Fact, FaultCode, Feature, Guard, Observation, Os, Question, Signal};
+use whycrash_model::{
+    Activity, Arch, Cause, Cpu, Fact, FaultCode, Feature, Guard, ListedInstruction, Observation, Os, Question, Signal,
+};
 
 use super::Rule;
 use crate::advice::quote;
 use crate::case::Case;
 use crate::case::frames::{bare_name, cite};
 use crate::finding::Finding;
-use crate::pattern::mentions;
+use crate::pattern::{matches_any, mentions};
 
 pub(super) const RULE: Rule = Rule {
     cause: Cause::UnsupportedInstruction,
@@ -18,6 +20,7 @@ pub(super) const RULE: Rule = Rule {
         "The same, though the CPU reports the feature.",
         "The program's last message says that the CPU lacks a feature.",
         "The instruction is not known, and the program warned about the CPU, the CPU is old, a constructor was running, the function is named after a feature, or an emulator was in use.",
+        "A debugger shows an ordinary instruction that whycrash cannot decode, as on 32-bit Arm.",
     ],
     check,
 };
@@ -52,11 +55,16 @@ fn decoded(case: &Case, instruction: &Fact<Instruction>) -> Option<Finding> {
     case.raised(if vectors_off { &[Signal::Ill, Signal::Fpe] } else { &[Signal::Ill] })?;
     if needed.is_empty() || instruction.value.kind == InstructionKind::Trap {
         return match instruction.value.kind {
-            InstructionKind::Unrecognised => {
+            InstructionKind::Unrecognised if case.is_placed() || case.top_frame().is_none() => {
                 Some(Finding::likely(UNSEEN).because(
                     "The instruction is from an extension that is newer than whycrash's decoder.",
                     instruction,
                 ))
+            }
+            _ if matches_any("endbr32 nopl nopw", &instruction.value.mnemonic) => {
+                let claim =
+                    format!("`{text}` is a long no-op, which CPUs before the Pentium Pro and some of its rivals lack.");
+                Some(Finding::likely(UNSEEN).because(claim, instruction))
             }
             InstructionKind::Privileged if instruction.value.mnemonic != "hlt" => {
                 Some(Finding::likely("the operating system does not let programs run this instruction").because(
@@ -83,11 +91,13 @@ fn decoded(case: &Case, instruction: &Fact<Instruction>) -> Option<Finding> {
         None if is_switched_off => format!("the operating system has {title} switched off"),
         None => format!("this CPU cannot run {title} instructions"),
     };
-    let is_placed = case.top_frame().is_some_and(|frame| frame.module.is_some() || frame.function.is_some());
+
     let is_usual = needed.iter().all(|feature| feature.info(arch).is_some_and(|info| info.compiler_flag.is_some()));
     let mut finding = Finding::proven(summary)
         .because(format!("The instruction is `{text}`, which needs {}.", list(needed)), instruction)
-        .only_if(!lacking.is_empty() || is_placed && is_usual && (!unknown.is_empty() || case.emulator().is_some()))
+        .only_if(
+            !lacking.is_empty() || case.is_placed() && is_usual && (!unknown.is_empty() || case.emulator().is_some()),
+        )
         .or(Cause::BadJump, "the pc is in data, or in the middle of an instruction")
         .asking([Question::CodeIntegrity, Question::Guard(missing.clone())]);
     let first_cpus = missing[0].first_cpus(arch);
@@ -123,11 +133,16 @@ fn about_cpu(cpu: &Cpu, features: &[Feature], support: Support) -> String {
 
 /// Many deliberate traps raise SIGILL too, so with no instruction something else must point at the CPU.
 fn circumstantial(case: &Case) -> Option<Finding> {
-    let signal = case.raised(&[Signal::Ill]).filter(|_| case.code != Some(FaultCode::PrivilegedInstruction))?;
     let warning = case.observed(|observation| match observation {
         Observation::CpuWarning { message, features } => Some((message, features)),
         _ => None,
     });
+    if let Some(warning) = warning.as_ref().filter(|_| case.signal == Some(Signal::Abrt)) {
+        let finding =
+            Finding::likely(UNSEEN).because(format!("It aborted after warning: {}", warning.value.0), warning);
+        return Some(finding.or(Cause::Abort, "the program went on after the warning"));
+    }
+    let signal = case.raised(&[Signal::Ill]).filter(|_| case.code != Some(FaultCode::PrivilegedInstruction))?;
     let old_cpu = case.crash.cpu.as_ref().and_then(|cpu| {
         let usual = ["sse4_1", "sse4_2", "avx", "avx2", "atomics", "vx"].map(Feature::new);
         let lacking: Vec<Feature> = usual
@@ -162,7 +177,14 @@ fn circumstantial(case: &Case) -> Option<Finding> {
         .emulator()
         .map(|emulator| emulator.with(format!("It ran on {}, which lacks some instructions.", emulator.value)));
     let said = warning.as_ref().map(|warning| warning.with(format!("The program had warned: {}", warning.value.0)));
-    let signs: Vec<Fact<String>> = [said, old_cpu, kernel_name, emulator].into_iter().flatten().collect();
+    let undecoded = case.crash.instruction.as_ref().and_then(|listed| match &listed.value {
+        // The last two are how 32-bit Arm reads zeros.
+        ListedInstruction::Text(text) if !matches_any(".* und* andeq*r0,*r0,*r0 movs*r0,*r0", text) => {
+            Some(listed.with(format!("The debugger reads it as `{text}`, which is no trap.")))
+        }
+        _ => None,
+    });
+    let signs: Vec<Fact<String>> = [said, old_cpu, kernel_name, emulator, undecoded].into_iter().flatten().collect();
     if signs.is_empty() && !case.is_doing(Activity::LibraryInit) {
         return None;
     }

@@ -8,3 +8,4 @@ mod robustness;
 mod runtimes;
 mod self_inflicted;
 mod signatures;
+mod thin_evidence;

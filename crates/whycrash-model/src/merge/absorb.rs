@@ -6,7 +6,7 @@ use std::mem;
 use whycrash_isa::CpuBasis;
 
 use super::relation;
-use crate::{Address, Crash, Fact, Fault, Frame, Module, Observation, Signal, Thread};
+use crate::{Address, Crash, Fact, Fault, FaultCode, Frame, Module, Observation, Signal, Thread};
 
 /// The most inputs, observations, modules or mappings that are compared to leave out duplicates.
 const COMPARED: usize = 256;
@@ -129,6 +129,13 @@ pub(super) fn repeat(crash: &mut Crash, mut other: Crash) {
 
 /// Takes what holds for every run of the program.
 fn take_surroundings(crash: &mut Crash, other: &mut Crash) {
+    // Only one of Windows' two records of a fast-fail has its subcode.
+    if let (Some(code), Some(told)) = (&mut crash.fault.code, &other.fault.code)
+        && code.value == (FaultCode::FastFail { subcode: None })
+        && matches!(told.value, FaultCode::FastFail { .. })
+    {
+        *code = told.clone();
+    }
     machine(crash, other);
     fill(&mut crash.arch, other.arch);
     fill(&mut crash.os, other.os);

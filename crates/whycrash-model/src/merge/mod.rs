@@ -10,7 +10,7 @@ mod relation;
 
 use std::collections::VecDeque;
 
-use crate::Crash;
+use crate::{Crash, Signal};
 use distinct::Distinct;
 
 /// How many deaths back a piece may belong. It keeps the time linear in the number of pieces.
@@ -68,10 +68,12 @@ impl Merger {
         pieces
     }
 
-    /// The distinct crashes, in order.
+    /// The distinct crashes in order, but with those of which only the signal is known last.
     pub fn into_crashes(mut self) -> Vec<Crash> {
         self.closed.extend(self.open);
         let mut crashes = self.closed.into_crashes();
+        // A launcher kills the other processes of a job when one has crashed.
+        crashes.sort_by_key(|crash| relation::is_bare(crash).then(|| relation::signal(crash) == Some(Signal::Kill)));
         for context in self.surroundings {
             // A machine is shared by all its processes. The rest is said of the crash that is being reported.
             let subject = crashes.iter().position(|crash| relation::fits(crash, &context));

@@ -174,9 +174,16 @@ fn signals_differ(death: &Crash, piece: &Crash) -> bool {
             let guessed = |crash| stated_signal(crash).is_none() && last_words(crash).is_none();
             // `abort` cannot kill process 1 of a container, and then faults on purpose.
             let abort_failed = one == Signal::Abrt && faulted(piece) && is_bare(piece);
+            // A failed check is taken to end in `abort`, but many end in a trap instruction.
+            let trapped = |check, trap| {
+                stated_signal(check).is_none()
+                    && matches!(last_words(check), Some(Observation::CheckFailed { .. }))
+                    && matches!(stated_signal(trap).and_then(Signal::posix), Some(Signal::Trap | Signal::Ill))
+            };
             !(guessed(death)
                 || guessed(piece)
                 || abort_failed
+                || trapped(death, piece)
                 || follows_from(piece, death)
                 || follows_from(death, piece))
         }

@@ -3,7 +3,8 @@
 use std::mem;
 
 use whycrash_model::{
-    Activity, Address, AddressRange, Fact, Fault, FaultCode, Module, Observation, Os, RuntimeKind, Signal, file_name,
+    Activity, Address, AddressRange, Arch, Fact, Fault, FaultCode, Module, Observation, Os, RuntimeKind, Signal,
+    file_name,
 };
 
 use super::Draft;
@@ -91,6 +92,17 @@ impl Draft {
         }
     }
 
+    /// Corrects the `si_code` of macOS on Arm, which has only one for each of SIGSEGV and SIGBUS.
+    pub fn distrust_apple_code(&mut self) {
+        let is_apple_arm = self.crash.os == Some(Os::Macos) && !self.crash.arch.is_some_and(Arch::is_x86);
+        let code = &mut self.crash.fault.code;
+        *code = code.take().and_then(|code| match code.value {
+            FaultCode::AccessDenied if is_apple_arm => Some(Fact::inferred(FaultCode::Unmapped, code.source)),
+            FaultCode::Misaligned if is_apple_arm => None,
+            _ => Some(code),
+        });
+    }
+
     /// Reads the `si_code` that `text` names or describes.
     pub fn set_described_siginfo(&mut self, signal: Signal, text: &str, address: Option<u64>) {
         self.set_siginfo(signal, signals::code_in(signal, text), address);
@@ -136,6 +148,13 @@ impl Draft {
         if known.len() < MAX_OBSERVATIONS && !known.iter().any(|fact| fact.value == observation) {
             self.crash.observe(observation, self.source());
         }
+    }
+
+    /// Records an observation that the line only suggests.
+    pub fn suspect(&mut self, observation: Observation) {
+        let known = self.crash.observations.len();
+        self.observe(observation);
+        self.crash.observations[known..].iter_mut().for_each(|fact| fact.inferred = true);
     }
 
     pub fn observe_failed_check(&mut self, text: &str, location: Option<&str>) {

@@ -2,12 +2,17 @@
 
 use std::mem;
 
-use whycrash_model::{Address, Crash, Fact, Frame, FrameKind, Os, Signal, Thread, file_name, fold_recursion};
+use whycrash_model::{
+    Address, Crash, Fact, Frame, FrameKind, Observation, Os, Signal, Thread, file_name, fold_recursion,
+};
 
 use super::stacks::{Stack, Style, is_same_call};
 use super::{Draft, Producer, state};
 use crate::frames::names;
 use crate::parse::platform;
+
+/// A backtrace that leaves out more frames than this is said to be deep.
+const DEEP_STACK: usize = 1000;
 
 pub(super) fn finish(draft: &mut Draft) {
     let first_line = draft.first_line.unwrap_or(draft.stream.line);
@@ -54,6 +59,9 @@ fn settle_threads(draft: &mut Draft, first_line: u64) -> bool {
     start_at_fault(draft, &mut stack);
     let source = draft.stream.source(stack.first_line.max(first_line));
     let Thread { id, name, frames, handler_frames, .. } = stack.thread;
+    if stack.depth as usize > frames.len() + DEEP_STACK {
+        draft.crash.observe(Observation::DeepStack { frames: stack.depth.into() }, &source);
+    }
 
     let fault = &mut draft.crash.fault;
     let is_exact = stack.style == Style::Debugger || !handler_frames.is_empty();
@@ -97,7 +105,8 @@ fn start_at_fault(draft: &mut Draft, stack: &mut Stack) {
     let is_secondary = !draft.signal().is_some_and(Signal::is_hardware)
         || stack.handled.is_some()
         || stack.style == Style::Own && found.is_none()
-        || thread.frames.iter().take(3).any(names::is_raising);
+        || thread.frames.iter().take(3).any(names::is_raising)
+        || thread.frames.first().is_some_and(names::is_waiting);
     if is_secondary && thread.frames.iter().any(|frame| frame.kind == FrameKind::SignalTrampoline) {
         thread.set_handlers_aside();
         if stack.style == Style::Debugger {

@@ -40,6 +40,7 @@ pub(crate) enum Producer {
     Mpi,
     Apple,
     Android,
+    Breakpad,
     Runtime(RuntimeKind),
 }
 

@@ -50,6 +50,8 @@ pub(crate) struct Stack {
     pub is_cut: bool,
     /// The signal that a handler on it was called for.
     pub handled: Option<Fact<Signal>>,
+    /// The highest number of a frame.
+    pub depth: u32,
     last_index: Option<u32>,
     last_line: u64,
 }
@@ -221,7 +223,7 @@ impl Draft {
                 Role::Unlabelled
             });
         }
-        self.note_module_of(&mut listed);
+        self.note_details_of(&mut listed);
         let handled = listed.signal.and_then(|signal| self.stated(signal));
         let line = self.stream.line;
         self.stacks.frame_count += 1;
@@ -232,6 +234,7 @@ impl Draft {
             stack.is_cut = listed.style == Style::Debugger && listed.index.is_some_and(|index| index > 0);
         }
         (stack.last_index, stack.last_line) = (listed.index, line);
+        stack.depth = stack.depth.max(listed.index.unwrap_or(0));
         let is_in_handler = || !stack.thread.frames.iter().any(|frame| frame.kind == FrameKind::SignalTrampoline);
         if handled.is_some() && is_in_handler() {
             stack.handled = handled;
@@ -243,7 +246,7 @@ impl Draft {
 
     /// Records a frame as the place of the fault.
     pub fn set_site(&mut self, mut listed: Listed) {
-        self.note_module_of(&mut listed);
+        self.note_details_of(&mut listed);
         if self.crash.fault.pc.is_none() {
             self.set_pc(listed.frame.pc.map(|pc| pc.0));
         }
@@ -251,7 +254,17 @@ impl Draft {
         self.site.fill_from(known);
     }
 
-    fn note_module_of(&mut self, listed: &mut Listed) {
+    fn note_details_of(&mut self, listed: &mut Listed) {
+        if listed.is_narrow {
+            self.mark_seen("32 bits");
+        }
+        // Only those of a frame that may be the innermost are of use.
+        let is_top = self.stacks.stacks.last().is_none_or(|stack| {
+            stack.thread.frames.last().is_none_or(|callee| callee.kind == FrameKind::SignalTrampoline)
+        });
+        if let Some(hint) = listed.hint.take().filter(|_| is_top) {
+            self.observe(hint);
+        }
         let Some(module) = self.module(&listed.path) else { return };
         module.build_id = listed.build_id.take().or(module.build_id.take());
         let base = listed.frame.pc.zip(listed.frame.module_offset).and_then(|(pc, offset)| pc.0.checked_sub(offset.0));

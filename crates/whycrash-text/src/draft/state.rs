@@ -43,6 +43,9 @@ pub(super) fn settle_arch(draft: &mut Draft) {
     };
     let mentioned = Some(&draft.stream.mentioned_archs).filter(|archs| archs.len() == 1).map(|archs| archs[0]);
     let of_registers = draft.registers.arch().filter(|_| draft.named_arch != Some(Arch::Riscv64));
+    // An instruction with no operands does not show the mode either, but a debugger's padding does.
+    let of_listing =
+        || of_listing().map(|arch| if arch.is_x86() && draft.has_seen("32 bits") { Arch::X86 } else { arch });
     let arch = draft.crash.arch.or(of_registers).or(draft.named_arch).or_else(of_listing).or_else(of_addresses);
     let is_wide = draft.crash.pc().is_some_and(|pc| pc > u32::MAX.into());
     draft.crash.arch = match arch.or(mentioned.filter(|_| draft.crash.pc().is_some())) {
@@ -71,7 +74,8 @@ pub(super) fn settle_registers(draft: &mut Draft) {
         }
         draft.crash.fault.registers = Some(Fact { value: registers, source: source.clone(), inferred });
     }
-    if draft.code().is_some_and(FaultCode::is_software) {
+    // HotSpot takes a fault on purpose to get the registers at a failed check.
+    if draft.code().is_some_and(FaultCode::is_software) || draft.signal().is_none() && draft.has_last_words() {
         return;
     }
     let Some(trap) = x86_trap(draft).or_else(|| power_trap(draft)).or_else(|| arm_trap(draft)) else { return };

@@ -125,6 +125,8 @@ fn cause(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     if hit.after.starts_with("seccomp") {
         let syscall = hit.after.decimal_after("system call ").filter(|&number| number != 0);
         draft.set_code(FaultCode::Seccomp { syscall });
+    } else if hit.after.contains("stack overflow") {
+        draft.suspect(Observation::StackExhausted { message: message(hit.after) });
     } else if let Some((tool, finding)) = hit.after.strip_prefix('[').and_then(|rest| rest.split_once("]: ")) {
         let finding = sanitizers::finding(&finding.until(",").to_ascii_lowercase().replace(' ', "-"))?;
         sanitizers::observe(draft, tool, finding, hit.after);

@@ -14,6 +14,8 @@ pub(super) const CUES: &[Cue] = &[
     opening("Exception Codes: ", exception_codes),
     opening(" crashed with ", thread_state),
     detail("Process: ", process),
+    opening("Thread stack size exceeded", stack_exceeded),
+    opening("Reason: KERN_", old_gdb_reason),
     detail("Code Type: ", code_type),
     detail("Date/Time: ", |draft, hit| field(draft, hit).map(|stamp| draft.crash.process.time = time::parse(stamp))),
     detail("OS Version: ", |draft, hit| field(draft, hit).map(|os| draft.crash.process.os_version = Some(message(os)))),
@@ -124,6 +126,22 @@ pub(super) fn with_codes(name: &str, codes: &str) -> String {
 fn exception_codes(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     hit.after.contains("KERN_").then(|| join(draft))?;
     exception(draft, &with_codes("EXC_BAD_ACCESS", hit.after.trim()), draft.signal())
+}
+
+/// What Apple's gdb printed at a stop: `Reason: KERN_INVALID_ADDRESS at address: 0x0`.
+fn old_gdb_reason(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let (name, address) = hit.onward.split_once(" at address: ")?;
+    draft.begin(Producer::Debugger);
+    exception(draft, &format!("EXC_BAD_ACCESS {name} at {address}"), None)?;
+    draft.follow(super::gdb::stop_frame);
+    Some(())
+}
+
+fn stack_exceeded(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    hit.before.contains("Message").then(|| {
+        join(draft);
+        draft.observe(Observation::StackExhausted { message: message(hit.onward) });
+    })
 }
 
 /// Reads a reason that is more than the signal.

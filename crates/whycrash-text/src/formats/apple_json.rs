@@ -51,6 +51,9 @@ fn read(draft: &mut Draft, text: &str) {
     for codes in [&exception["codes"], &exception["subtype"]] {
         apple::exception(draft, &apple::with_codes(name, text_of(codes)), signal);
     }
+    if let Some(said) = exception["message"].as_str().filter(|said| said.starts_with("Thread stack size exceeded")) {
+        draft.observe(Observation::StackExhausted { message: message(said) });
+    }
     let reason = value("termination");
     apple::termination(draft, &format!("{} {}", text_of(&reason["namespace"]), text_of(&reason["indicator"])));
     apple::sender(draft, pid(&reason["byPid"]));

@@ -12,6 +12,7 @@ pub(super) const CUES: &[Cue] = &[
     opening(" terminated abnormally with signal ", dumped),
     opening("Stack trace of thread ", thread),
     detail("Signal: ", signal),
+    detail(" COREFILE ", list),
     detail("PID: ", process),
     detail("TID: ", |draft, hit| field(draft, hit).map(|id| draft.set_thread(id.decimal(), id.between("(", ")")))),
     detail("Timestamp: ", |draft, hit| field(draft, hit).map(|stamp| draft.crash.process.time = time::parse(stamp))),
@@ -58,6 +59,24 @@ fn dumped(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         // The line does not say which signal it was, and the stack may be missing.
         None => draft.is_fatal = true,
     }
+    Some(())
+}
+
+/// The rows of `coredumpctl list`: the time, three ids, the signal, the state of the core and the program.
+fn list(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    hit.before.contains(" PID ").then_some(())?;
+    draft.follow_while(|draft, line| {
+        let words: Vec<&str> = line.split_whitespace().take(12).collect();
+        let [.., pid, _, _, signal, _, program] = words[..=words.iter().position(|word| word.starts_with('/'))?] else {
+            return None;
+        };
+        let signal = Signal::from_name(signal).or(signal.decimal().map(Signal::from_linux))?;
+        draft.begin(Producer::Notice);
+        draft.crash.process.id = pid.decimal();
+        draft.set_program(program);
+        draft.set_signal(signal);
+        Some(())
+    });
     Some(())
 }
 

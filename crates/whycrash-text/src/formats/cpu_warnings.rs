@@ -13,6 +13,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("CPU does not support ", warning),
     opening("requires a CPU with ", warning),
     opening("CPU lacks AVX", warning),
+    opening("can only be run on ", warning),
     opening("CPU ISA level is lower than required", warning),
     opening("both the operating system and the processor support", warning),
     detail("-ffpe-trap=", float_traps),

@@ -1,6 +1,7 @@
 //! .NET's console messages and events, createdump's log, and `dotnet --info`.
 
-use whycrash_model::{Arch, Fact, FrameKind, Observation, Repeat, RuntimeKind, Signal};
+use super::windows_messages;
+use whycrash_model::{Activity, Arch, Fact, FrameKind, Observation, Os, Repeat, RuntimeKind, Signal};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
@@ -31,6 +32,9 @@ pub(super) const CUES: &[Cue] = &[
         hit.after.version().map(|version| draft.aside_version(RuntimeKind::Dotnet, version))
     }),
     detail("RID: ", platform_id),
+    opening("Name: CLR20r3", problem_signature),
+    opening("Name:\tCLR20r3", problem_signature),
+    detail("CLR20r3", problem_signature),
 ];
 
 const DOTNET: Producer = Producer::Runtime(RuntimeKind::Dotnet);
@@ -81,7 +85,13 @@ pub(super) fn exception(draft: &mut Draft, text: &str) -> Option<()> {
     let type_name = Some(type_name.until(" ("))
         .filter(|name| !name.contains(' ') && (name.contains('.') || name.ends_with("Exception")))?;
     match type_name.rsplit('.').next()? {
-        "AccessViolationException" => draft.set_signal(Signal::Segv),
+        "AccessViolationException" => {
+            match draft.crash.os {
+                Some(Os::Windows) => draft.set_exception(windows_messages::ACCESS_VIOLATION, &[]),
+                _ => draft.set_signal(Signal::Segv),
+            }
+            draft.observe(Observation::UncaughtException { type_name: Some(message(type_name)), message: None });
+        }
         "ExecutionEngineException" if what.contains("Illegal instruction") => draft.set_signal(Signal::Ill),
         "StackOverflowException" => draft.observe(Observation::StackExhausted { message: message(text) }),
         "OutOfMemoryException" => draft.observe(Observation::AllocationFailed { message: message(text) }),
@@ -113,6 +123,7 @@ fn unhandled(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 fn exception_info(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let code = hit.after.hex_after("exception code ").and_then(|code| u32::try_from(code).ok());
     (code.is_some() || names_exception(hit.after)).then(|| begin(draft, hit))??;
+    draft.crash.os = Some(Os::Windows);
     draft.set_pc(hit.after.hex_after("exception address "));
     code.map(|code| draft.set_exception(code, &[])).or_else(|| exception(draft, hit.after))
 }
@@ -150,7 +161,7 @@ fn fail_fast(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     (hit.before.is_empty() || hit.cue.contains("FailFast")).then(|| begin(draft, hit))??;
     // Many programs print these words. Only the runtime follows them with a managed stack.
     draft.epilogue = Some(|draft| draft.is_harmless = draft.stacks.frames().is_empty() && !draft.has_seen("reason"));
-    if hit.body.contains_any(&["FailFast", "Assertion", "ICU"]) {
+    if hit.body.contains_any(&["FailFast", "Assertion", "ICU", "garbage collected delegate", "infinite recursion"]) {
         draft.mark_seen("reason");
     }
     draft.observe_failed_check(hit.body, None);
@@ -203,6 +214,9 @@ fn assertion(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     draft.follow_once(|draft, line| {
         let Observation::CheckFailed { location, .. } = draft.last_observation()? else { return None };
         *location = Some(message(&line.after("File: ")?.until(" Image:").replace(" Line: ", ":")));
+        if line.contains_any(&["/jit/", "\\jit\\"]) {
+            draft.set_activity(Activity::JitCompiler);
+        }
         Some(())
     });
     Some(())
@@ -218,6 +232,22 @@ fn internal_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         .into_iter()
         .for_each(|code| draft.set_exception(code, &[]));
     draft.observe(Observation::LastWords { message: message(hit.onward.until("`")) });
+    Some(())
+}
+
+/// Windows Error Reporting's signature of an unhandled exception. Its ninth value is the type, or a hash of it.
+fn problem_signature(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (!hit.is_prose()).then(|| draft.begin(DOTNET))?;
+    draft.observe(Observation::UncaughtException { type_name: None, message: None });
+    draft.follow_while(|draft, line| {
+        let (label, value) = line.split_once(':')?;
+        if let Some(Observation::UncaughtException { type_name, .. }) = draft.last_observation()
+            && label.ends_with('9')
+        {
+            *type_name = Some(message(value)).filter(|name| name.contains('.'));
+        }
+        Some(())
+    });
     Some(())
 }
 

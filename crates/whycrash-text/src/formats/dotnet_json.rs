@@ -1,7 +1,7 @@
 //! The `crashreport.json` that createdump writes.
 
 use serde_json::Value;
-use whycrash_model::{Address, Arch, FrameKind, RuntimeKind, Signal};
+use whycrash_model::{Address, Arch, Frame, FrameKind, RuntimeKind, Signal};
 
 use crate::cue::{Cue, Hit, opening};
 use crate::draft::{Draft, Producer, Role, message};
@@ -52,25 +52,23 @@ fn thread(draft: &mut Draft, record: &Value) {
             .for_each(|record| draft.push_frame(frame(record)));
     }
     if is_crashed {
-        super::dotnet::exception(draft, text_of(&record["managed_exception_type"]));
-        // The thread is stopped inside the runtime's handler, which is waiting for createdump.
-        let is_handler = |name: &str| {
-            name.starts_with_any(&["PROC", "sigsegv_", "sigill_", "sigbus_", "sigfpe_", "invoke_previous"])
-        };
-        let frames = draft.stacks.frames();
-        let is_library = |frame: &whycrash_model::Frame| {
-            frame.module.as_deref().is_some_and(|name| name.starts_with_any(&["libc.", "libc-", "libpthread"]))
-        };
-        let in_runtime = frames
-            .iter()
-            .skip(1)
-            .take_while(|frame| {
-                frame.module.as_deref() == Some("libcoreclr.so") || frame.function.as_deref().is_some_and(is_handler)
-            })
-            .count();
-        if let Some(trampoline) = frames.get_mut(in_runtime + 1).filter(|frame| in_runtime > 0 && is_library(frame)) {
-            trampoline.kind = FrameKind::SignalTrampoline;
+        // It is the thread's last exception, which may have been caught.
+        let is_fail_fast = |frame: &Frame| frame.function.as_deref() == Some("System.Environment.FailFast");
+        if !draft.stacks.frames().iter().any(is_fail_fast) {
+            super::dotnet::exception(draft, text_of(&record["managed_exception_type"]));
+            draft.crash.observations.iter_mut().for_each(|fact| fact.inferred = true);
         }
+        mark_end_of_handler(draft.stacks.frames());
+    }
+}
+
+/// The thread is stopped inside the runtime, which is waiting for createdump.
+fn mark_end_of_handler(frames: &mut [Frame]) {
+    let is_runtimes = |frame: &&Frame| frame.module.as_deref() == Some("libcoreclr.so");
+    let last = frames.iter().skip(1).take_while(is_runtimes).count();
+    if last > 0 {
+        let has_trampoline = frames.get(last + 1).is_some_and(names::is_in_c_library);
+        frames[last + usize::from(has_trampoline)].kind = FrameKind::SignalTrampoline;
     }
 }
 

@@ -27,7 +27,7 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 fn runtime_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     draft.begin_at(Producer::Message, hit);
-    match hit.after.contains_any(&["upper bound", "lower bound", "outside of expected range"]) {
+    match hit.after.contains_any(&["upper bound", "lower bound", "outside of expected range", "Subscript #"]) {
         true => draft.observe(Observation::BufferCheckFailed { message: message(hit.onward) }),
         false => draft.observe_failed_check(hit.onward, None),
     }
@@ -57,6 +57,11 @@ fn backtrace(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
 }
 
 fn intel(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    if hit.after.starts_with("408)") {
+        runtime_error(draft, hit)?;
+        draft.follow_while(intel_frame);
+        return Some(());
+    }
     let float = |exception| (Signal::Fpe, Some(FaultCode::Float(Some(exception))));
     let (signal, code) = match hit.after.decimal::<u16>()? {
         174 => (Signal::Segv, None),

@@ -1,10 +1,11 @@
 //! gdb sessions. The frames, registers and listings in them are read by the shared parsers.
 
-use whycrash_model::{AddressRange, Arch, FaultCode, Mapping, MappingKind, RuntimeKind, Signal};
+use whycrash_model::{AddressRange, Arch, FaultCode, Mapping, MappingKind, Observation, RuntimeKind, Signal};
 
-use crate::cue::{Cue, Hit, detail, look, opening};
+use crate::cue::{Cue, Hit, detail, harmless, look, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
 use crate::frames::{names, numbered};
+use crate::parse::registers;
 use crate::parse::scan::Scan;
 use crate::parse::{disassembly, signals};
 
@@ -27,6 +28,8 @@ pub(super) const CUES: &[Cue] = &[
     detail("gdb-peda$ ", command),
     detail("gef➤ ", command),
     detail("Breakpoint ", paused),
+    opening("Attaching to pro", harmless),
+    detail("Cannot access memory at address ", unreadable),
     detail("Catchpoint ", paused),
     detail("exited normally]", |draft, _| draft.within(Producer::Debugger).map(|()| draft.is_harmless = true)),
     detail("si_code = ", siginfo),
@@ -57,19 +60,30 @@ fn stopped(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         Some(signal) => draft.set_signal(signal),
         None => draft.is_harmless = true,
     }
+    draft.mark_seen("stop");
     draft.follow(stop_frame);
     Some(())
 }
 
 /// The frame that gdb prints when the program stops.
-fn stop_frame(draft: &mut Draft, line: &str) -> Step {
+pub(super) fn stop_frame(draft: &mut Draft, line: &str) -> Step {
     if line.is_empty() || line.starts_with('[') {
         return Step::Passed;
     }
     let is_frame =
         !line.starts_with(['#', '=']) && !line.starts_with("(gdb") && line.contains_any(&[" in ", ") at ", ") from "]);
     let Some(listed) = numbered::parse(line).filter(|_| is_frame) else { return Step::Ended };
+    let is_c = listed.frame.file.as_deref().is_some_and(|file| file.contains_any(&[".c", ".h"]));
+    let place = listed.frame.function.clone().zip(listed.frame.line).filter(|_| is_c);
     draft.set_site(listed);
+    if let Some((function, number)) = place {
+        draft.follow_once(move |draft, line| {
+            let text = line.strip_prefix(&number.to_string()).filter(|text| text.starts_with(char::is_whitespace))?;
+            // A literal may be a secret.
+            (!text.contains('"'))
+                .then(|| draft.observe(Observation::SourceLine { function: function.clone(), text: message(text) }))
+        });
+    }
     Step::TookLast
 }
 
@@ -123,7 +137,15 @@ pub(super) fn command(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let last = hit.after.last_word();
     draft.pc_is_next =
         verb.starts_with('x') && ["$pc", "$rip", "$eip"].contains(&last) && hit.after.matches('$').count() == 1;
-    if last.ends_with("si_addr") {
+    if let Some(register) = last.strip_prefix('$').filter(|name| verb.starts_with('p') && registers::is_general(name)) {
+        let register = register.to_owned();
+        draft.follow_once(move |draft, line| {
+            let printed = line.after(" = ")?;
+            let value = printed.hex_after("0x").or_else(|| printed.decimal()).filter(|_| !draft.past_fault)?;
+            draft.registers.set(&register, value, 0, draft.stream.line);
+            Some(())
+        });
+    } else if last.ends_with("si_addr") {
         draft.follow_once(|draft, value| {
             let (signal, address) = draft.signal().zip(value.hex_after("*) "))?;
             draft.set_siginfo(signal, None, Some(address));
@@ -167,6 +189,13 @@ fn marked(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     disassembly::read(draft, row)?;
     draft.stream.overhear(hit.before);
     Some(())
+}
+
+/// gdb cannot show the instruction at a pc where nothing is mapped. It says the same where a core lacks a file.
+fn unreadable(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let pc = hit.before.hex_after("=> ").filter(|&pc| hit.after.hex() == Some(pc) && !hit.before.contains('<'))?;
+    let is_live = draft.signal() == Some(Signal::Segv) && draft.has_seen("stop") && !draft.past_fault;
+    is_live.then(|| draft.crash.fault.address = draft.crash.fault.address.take().or(draft.inferred(pc)))
 }
 
 /// `p $_siginfo`.

@@ -19,6 +19,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("Exception 0xc0", exception),
     opening("[signal SIG", panic_signal),
     opening("[signal 0xc", panic_signal),
+    detail("[signal 0x", panic_signal),
     opening("panic: ", panic),
     opening("fatal error: ", panic),
     opening("runtime: goroutine stack exceeds", stack_overflow),
@@ -79,7 +80,12 @@ fn place(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 /// `[signal SIGSEGV: segmentation violation code=0x1 addr=0x0 pc=0x47b]`. The panic before it was only its effect.
 fn panic_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let text = &hit.onward["[signal ".len()..];
-    let (signal, pc) = (Signal::from_name(text.split([':', ' ']).next()?)?, text.hex_after("pc=")?);
+    let signal = match Signal::from_name(text.split([':', ' ']).next()?)? {
+        // Early releases print the number of a POSIX signal in the same way.
+        Signal::Windows(number @ ..64) => Signal::from_linux(number),
+        signal => signal,
+    };
+    let pc = text.hex_after("pc=")?;
     draft.join_before_signal(GO);
     draft.is_harmless = false;
     draft.crash.observations.clear();

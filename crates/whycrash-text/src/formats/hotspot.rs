@@ -21,7 +21,9 @@ pub(super) const CUES: &[Cue] = &[
     opening("Native memory allocation (", allocation),
     opening("Problematic frame:", problematic_frame),
     opening("Current thread (0x", thread),
-    detail("Out of Memory Error (", |draft, hit| within(draft).map(|()| ids(draft, hit.after))),
+    opening("Out of Memory Error (", out_of_memory),
+    opening("An irrecoverable stack overflow has occurred", stack_overflow),
+    opening("FATAL ERROR in native method: ", native_error),
     detail("JRE version: ", version),
     detail("Java VM: ", virtual_machine),
     detail("vm_info: ", virtual_machine),
@@ -73,6 +75,28 @@ fn allocation(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     })
 }
 
+fn out_of_memory(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    hit.after.contains("), pid=").then(|| draft.join_before_signal(HOTSPOT))?;
+    ids(draft, hit.after);
+    if !draft.has_last_words() {
+        draft.observe(Observation::AllocationFailed { message: message(hit.onward.until(", pid=")) });
+    }
+    Some(())
+}
+
+fn stack_overflow(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (!hit.is_in_source_code()).then(|| draft.begin(HOTSPOT))?;
+    draft.observe(Observation::StackExhausted { message: message(hit.onward) });
+    Some(())
+}
+
+fn native_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (!hit.is_in_source_code()).then(|| draft.begin(HOTSPOT))?;
+    draft.imply_signal(Signal::Abrt);
+    draft.observe_failed_check(hit.onward, None);
+    Some(())
+}
+
 fn ids(draft: &mut Draft, text: &str) {
     draft.crash.process.id = text.decimal_after("pid=");
     // Release 8 gives the thread's address here.
@@ -84,6 +108,16 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let (name, number) = hit.before.rsplit_once(" (")?;
     let (pc, number) = (hit.after.hex()?, u32::try_from(number.hex()?).ok()?);
     let signal = signals::leading(name.last_word()).or((number > 0xffff).then_some(Signal::Windows(number)))?;
+    // The writer of the report survives faults of its own, and gives its other errors an id and no pc.
+    if name.contains("during error reporting") || name.ends_with("INVALID") {
+        draft.join(HOTSPOT);
+        draft.is_fatal = true;
+        if name.ends_with("INVALID") {
+            ids(draft, hit.after);
+            follow_reason(draft, None);
+        }
+        return Some(());
+    }
     draft.join_before_signal(HOTSPOT);
     match signal {
         Signal::Windows(code) => draft.set_exception(code, &[]),
@@ -101,7 +135,21 @@ fn internal_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let location = message(hit.after.split_once("), pid=")?.0);
     draft.join_before_signal(HOTSPOT);
     ids(draft, hit.after);
+    // A Windows exception that the virtual machine has no name for.
+    if let Some(code @ Signal::Windows(0x8000_0000..)) = Signal::from_name(&location) {
+        draft.set_signal(code);
+        return Some(());
+    }
+    if location.contains_any(&["opto/", "opto\\", "c1_"]) {
+        draft.crash.runtime.activity = draft.inferred(Activity::JitCompiler);
+    }
     draft.observe_failed_check("Internal Error", Some(&location));
+    follow_reason(draft, Some(location));
+    Some(())
+}
+
+/// The line under an error's heading says what it is.
+fn follow_reason(draft: &mut Draft, location: Option<String>) {
     draft.follow_once(move |draft, line| {
         let text = Some(line.trim_start_matches('#').trim())
             .filter(|text| !text.is_empty() && !text.starts_with("JRE version"))?;
@@ -109,11 +157,10 @@ fn internal_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         if text.contains("OutOfMemory") {
             draft.observe(Observation::AllocationFailed { message: message(text) });
         } else {
-            draft.observe_failed_check(text, Some(&location));
+            draft.observe_failed_check(text, location.as_deref());
         }
         Some(())
     });
-    Some(())
 }
 
 fn version(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
@@ -194,8 +241,12 @@ fn problematic_frame(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 /// `JavaThread "main" [_thread_in_Java, id=2502, stack(0x1,0x2)]`, or `GCTaskThread [stack: 0x1,0x2] [id=11]`.
 fn thread(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let described = hit.after.after("):")?.trim();
+    describe_thread(draft, hit.after.after("):")?.trim())
+}
+
+fn describe_thread(draft: &mut Draft, described: &str) -> Option<()> {
     draft.join(HOTSPOT);
+    draft.mark_seen("thread");
     let kind = described.split_word().0;
     draft.set_thread(described.decimal_after("id="), described.between("\"", "\"").or(Some(kind)));
     let bounds = described.after("stack(").or_else(|| described.after("stack: "));
@@ -250,11 +301,11 @@ fn siginfo(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         || FaultCode::from_linux(signal, value("si_code")?.decimal()?).filter(|_| draft.crash.os == Some(Os::Linux));
     let code = match signals::code_in(signal, value("si_code").unwrap_or("")).or_else(numbered) {
         Some(FaultCode::Sent { .. }) => Some(FaultCode::Sent { sender }),
-        // macOS reports every bus error on Arm as one of alignment.
-        Some(FaultCode::Misaligned) if draft.crash.os == Some(Os::Macos) => None,
+
         code => code,
     };
     draft.set_siginfo(signal, code, value("si_addr").and_then(Scan::hex));
+    draft.distrust_apple_code();
     Some(())
 }
 
@@ -301,6 +352,9 @@ fn process(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
         in_environment = line.starts_with("Environment Variables") || in_environment && !line.is_empty();
         if line.starts_with_any(&["vm_info", "END.", "CPU:"]) {
             Step::Ended
+        } else if let Some(current) = line.strip_prefix("=>0x").filter(|_| !draft.has_seen("thread")) {
+            describe_thread(draft, current.split_word().1.trim().trim_start_matches("(exited) "));
+            Step::Took
         } else if in_environment
             || mapping::read(draft, line).or_else(|| library(draft, line)).is_some()
             || line.starts_with_any(&["Event: ", "|", "java_c", "SIG", "0x"])

@@ -80,12 +80,14 @@ pub(super) fn mapping(draft: &mut Draft, text: &str) -> Option<()> {
 
 fn x86_place(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let value = |names: [&str; 2]| names.iter().find_map(|name| hit.onward.hex_after(name));
-    let (pc, stack) = (value(["ip:", "ip "])?, value(["sp:", "sp "]));
+    let (pc, stack) = (value(["ip:", "ip "]), value(["sp:", "sp "]));
+    // People also quote the line without its addresses.
+    (pc.is_some() || hit.before.ends_with("] ") && hit.before.contains("traps: ")).then_some(())?;
     begin(draft, hit);
     let narrow_stacks = 0xb000_0000..=u64::from(u32::MAX);
-    let is_narrow = stack.is_some_and(|stack| narrow_stacks.contains(&stack)) && pc <= u32::MAX.into();
+    let is_narrow = stack.is_some_and(|stack| narrow_stacks.contains(&stack)) && pc <= Some(u32::MAX.into());
     draft.crash.arch = Some(if is_narrow { Arch::X86 } else { Arch::X86_64 });
-    draft.set_pc(Some(pc));
+    draft.set_pc(pc);
     draft.stack_pointer = stack.and_then(|stack| draft.stated(stack));
     mapping(draft, hit.after);
     Some(())
@@ -127,6 +129,13 @@ fn other_architecture(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let numbered = text.hex_after(" code ").and_then(|code| FaultCode::from_linux(signal, code as i32));
     draft.set_pc(text.hex_after(" nip ").or_else(|| text.hex_after("pc=")));
     draft.set_siginfo(signal, code.or(numbered), text.hex_after(" at "));
+    if let Some(pc) = text.after("instruction: pc=") {
+        draft.crash.arch = Some(if pc.split_word().0.len() > 8 { Arch::Aarch64 } else { Arch::Arm });
+    }
+    // Linux on POWER has been little-endian since it loads libraries this high.
+    if text.hex_after(" nip ").is_some_and(|pc| pc >> 44 == 7) {
+        draft.crash.arch = Some(Arch::Ppc64le);
+    }
     if let Some(syndrome) = syndrome {
         draft.crash.arch = Some(Arch::Aarch64);
         draft.crash.fault.access = platform::arm_access(syndrome).and_then(|access| draft.stated(access));

@@ -33,8 +33,8 @@ fn said(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     if !is_quoted {
         draft.begin(Producer::Message);
     }
-    // Microsoft's libraries end a process in other ways.
-    if !hit.body.contains_any(&[":\\", "HEAP CORRUPTION", "c0000374", "Run-Time", "Stack cookie"]) {
+    // Microsoft's libraries, and a loader that rejects the CPU, end a process in other ways.
+    if !hit.body.contains_any(&[":\\", "HEAP CORRUPTION", "c0000374", "Run-Time", "Stack cookie", "CPU does not"]) {
         draft.imply_signal(Signal::Abrt);
     }
     draft.observe(observation);

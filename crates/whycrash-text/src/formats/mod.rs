@@ -3,6 +3,7 @@
 mod android;
 mod apple;
 mod apple_json;
+mod breakpad;
 mod coredumpctl;
 mod cpu_warnings;
 mod dotnet;
@@ -15,6 +16,7 @@ mod hotspot;
 mod javacore;
 mod julia;
 mod kernel;
+mod kernel_arm;
 mod kernel_s390;
 mod last_words;
 mod lldb;
@@ -27,6 +29,7 @@ mod openj9;
 mod openj9_heap;
 mod openj9_state;
 mod python;
+mod r;
 mod ruby;
 mod rust;
 mod sanitizers;
@@ -36,6 +39,7 @@ mod supervisors;
 mod valgrind;
 mod visual_studio;
 mod windbg;
+mod windows_messages;
 
 use crate::cue::Cue;
 
@@ -45,6 +49,7 @@ pub(crate) fn cues() -> Vec<(usize, Cue)> {
         android::CUES,
         apple::CUES,
         apple_json::CUES,
+        breakpad::CUES,
         coredumpctl::CUES,
         cpu_warnings::CUES,
         dotnet::CUES,
@@ -57,6 +62,7 @@ pub(crate) fn cues() -> Vec<(usize, Cue)> {
         javacore::CUES,
         julia::CUES,
         kernel::CUES,
+        kernel_arm::CUES,
         kernel_s390::CUES,
         &last_words::cues(),
         lldb::CUES,
@@ -68,6 +74,7 @@ pub(crate) fn cues() -> Vec<(usize, Cue)> {
         openj9::CUES,
         openj9_heap::CUES,
         python::CUES,
+        r::CUES,
         ruby::CUES,
         rust::CUES,
         sanitizers::CUES,
@@ -77,6 +84,7 @@ pub(crate) fn cues() -> Vec<(usize, Cue)> {
         valgrind::CUES,
         visual_studio::CUES,
         windbg::CUES,
+        windows_messages::CUES,
     ];
     formats.iter().enumerate().flat_map(|(format, cues)| cues.iter().map(move |cue| (format, *cue))).collect()
 }

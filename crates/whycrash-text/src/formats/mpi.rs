@@ -4,6 +4,7 @@ use whycrash_model::{FaultCode, FrameKind};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role};
+use crate::frames::names;
 use crate::parse::scan::Scan;
 use crate::parse::signals;
 
@@ -27,15 +28,17 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     // The handler leaves out its own frames, so the first one is the trampoline.
     draft.epilogue = Some(|draft| {
         let first = draft.stacks.frames_of(Role::Crashed).first_mut();
-        if let Some(first) = first.filter(|first| first.module.as_deref().is_none_or(is_system)) {
+        if let Some(first) =
+            first.filter(|first| names::is_in_c_library(first) || first.module.as_deref().is_none_or(has_trampoline))
+        {
             first.kind = FrameKind::SignalTrampoline;
         }
     });
     Some(())
 }
 
-fn is_system(module: &str) -> bool {
-    module.starts_with_any(&["libc.so", "libc-", "libpthread", "linux-vdso", "libsystem_platform"])
+fn has_trampoline(module: &str) -> bool {
+    module.starts_with_any(&["linux-vdso", "libsystem_platform"])
 }
 
 fn code(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
@@ -48,6 +51,5 @@ fn code(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn address(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let address = if hit.after.starts_with("(nil)") { Some(0) } else { hit.after.hex() };
-    draft.within(Producer::Mpi).and(draft.signal()).map(|signal| draft.set_siginfo(signal, None, address))
+    draft.within(Producer::Mpi).and(draft.signal()).map(|signal| draft.set_siginfo(signal, None, hit.after.pointer()))
 }

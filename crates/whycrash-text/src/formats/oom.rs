@@ -5,6 +5,7 @@ use whycrash_model::{Observation, Signal};
 use crate::cue::{Cue, Hit, opening};
 use crate::draft::{Draft, Producer, message};
 use crate::parse::scan::Scan;
+use crate::parse::signals;
 
 pub(super) const CUES: &[Cue] = &[
     opening("invoked oom-killer", invoked),
@@ -17,6 +18,8 @@ pub(super) const CUES: &[Cue] = &[
     opening("systemd-oomd killed", reported),
     opening("due to memory pressure for /", reported),
     opening("oom-kill event", reported),
+    opening("sending SIGKILL to process ", early),
+    opening("sending SIGTERM to process ", early),
     opening("oom_kill event", reported),
     opening("OOMKilled", container),
 ];
@@ -58,6 +61,14 @@ fn killed(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         record(draft, hit.body);
     }
     draft.mark_seen("kill");
+    Some(())
+}
+
+/// earlyoom's `sending SIGKILL to process 12 uid 0 "java": badness 900, VmRSS 14000 MiB`.
+fn early(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    victim(draft, hit.after.decimal().filter(|_: &u32| hit.after.contains("VmRSS"))?, hit.after.between("\"", "\"")?);
+    record(draft, hit.onward.until(", cmdline"));
+    draft.set_signal(signals::named_in(hit.cue)?);
     Some(())
 }
 

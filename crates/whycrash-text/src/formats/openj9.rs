@@ -21,7 +21,8 @@ pub(super) const CUES: &[Cue] = &[
     detail("Signal_Number", |draft, hit| number(draft, hit, "signal")),
     detail("Signal_Code", |draft, hit| number(draft, hit, "code")),
     detail("Sending_Process", |draft, hit| number(draft, hit, "sender")),
-    detail("ExceptionAddress=", |draft, hit| within(draft).map(|()| draft.set_pc(hit.after.hex()))),
+    opening("JVMJNCK024E ", jni_error),
+    detail("ExceptionAddress=", exception_address),
     detail("Handler1", |draft, hit| number(draft, hit, "handler")),
     detail("InaccessibleAddress", |draft, hit| number(draft, hit, "address")),
     detail("InaccessibleReadAddress", |draft, hit| number(draft, hit, "read")),
@@ -41,7 +42,7 @@ pub(super) const CUES: &[Cue] = &[
     detail("Method_being_compiled=", |draft, hit| method_being_compiled(draft, hit.after)),
     detail("Target=2_", target),
     detail("CPU=", processor),
-    detail("- Stack Backtrace -", backtrace),
+    opening("- Stack Backtrace -", backtrace),
     detail("VMState: 0x0005", compiler_assertion),
     detail("JVMDUMP013I ", |draft, _| within(draft).map(|()| draft.mark_seen("dumps written"))),
     detail("openj9-0.", release),
@@ -120,6 +121,25 @@ fn generic_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     join(draft);
     draft.mark_seen("generic signal");
     Some(())
+}
+
+fn exception_address(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    within(draft)?;
+    draft.set_pc(hit.after.hex());
+    draft.crash.arch = match hit.after.split_word().0.len() {
+        8 => Some(Arch::X86),
+        16 => Some(Arch::X86_64),
+        _ => None,
+    };
+    Some(())
+}
+
+/// `-Xcheck:jni` gives up with this message.
+fn jni_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (!hit.is_prose()).then(|| {
+        begin(draft);
+        draft.observe_failed_check(hit.onward, None);
+    })
 }
 
 fn module(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
@@ -238,8 +258,12 @@ pub(super) fn event(draft: &mut Draft, name: &str, detail: &str) -> Option<()> {
     match name {
         _ if is_known => {}
         "abort" => draft.set_signal(Signal::Abrt),
-        "traceassert" => draft.observe_failed_check("A trace assertion failed", None),
-        "systhrow" => draft.observe(Observation::AllocationFailed { message: message(detail) }),
+        // The assertion itself, which is not shown, may name a deeper cause.
+        "traceassert" => {
+            draft.suspect(Observation::CheckFailed { message: "A trace assertion failed".to_owned(), location: None })
+        }
+        // The program may catch the error and go on.
+        "systhrow" => draft.suspect(Observation::AllocationFailed { message: message(detail) }),
         _ => draft.is_fatal = true,
     }
     Some(())
@@ -256,11 +280,21 @@ fn epilogue(draft: &mut Draft) {
     if handler >> 56 == 0x09 {
         (draft.crash.os, draft.crash.arch) = (Some(Os::Aix), Some(Arch::Ppc64));
     }
-    let has_numbered_registers = draft.registers.get("r0").is_some() && draft.registers.arch().is_none();
-    if draft.crash.arch.is_none() && has_numbered_registers && handler > u32::MAX.into() {
-        // Only POWER prints no fault address, and Linux on it has been little-endian since these addresses came in.
-        draft.crash.arch = Some(if draft.has_seen("address") { Arch::Aarch64 } else { Arch::Ppc64le });
+    // Only macOS loads libraries just above 4 GiB.
+    if handler >> 32 == 1 && draft.has_seen("signal") && draft.registers.arch() != Some(Arch::S390x) {
+        draft.crash.os = draft.crash.os.or(Some(Os::Macos));
     }
+    // Only POWER prints no fault address, and Linux on it has been little-endian since these addresses came in.
+    let (has_address, has_r0) = (draft.has_seen("address"), draft.registers.get("r0").is_some());
+    let of_handler = match handler >> 32 {
+        0 => None,
+        0x3ff => Some(Arch::S390x),
+        0xffff => Some(Arch::Aarch64),
+        _ if has_r0 => Some(if has_address { Arch::Aarch64 } else { Arch::Ppc64le }),
+        0x7000..=0x7fff if has_address => Some(Arch::X86_64),
+        _ => None,
+    };
+    draft.crash.arch = draft.crash.arch.or(draft.registers.arch()).or(of_handler);
     windows_fault(draft).or_else(|| unix_fault(draft));
     place(draft);
     if let Some(state) = draft.field("state") {
@@ -283,6 +317,7 @@ fn windows_fault(draft: &mut Draft) -> Option<()> {
 
 fn unix_fault(draft: &mut Draft) -> Option<()> {
     const BUS_ERROR_OF_BSD: u64 = 10;
+    const GENERAL_PROTECTION: u64 = 13;
     let number = draft.field("signal")?;
     let signal = draft.signal().unwrap_or(if number.value == BUS_ERROR_OF_BSD {
         Signal::Bus
@@ -297,6 +332,10 @@ fn unix_fault(draft: &mut Draft) -> Option<()> {
         (Signal::Segv, 0x33) => Some(FaultCode::AccessDenied),
         // A data exception on IBM Z has no code. The floating-point control register says what it was.
         (Signal::Fpe, 0) => None,
+        // macOS has no code for a general-protection fault.
+        (Signal::Segv, 0) if draft.registers.get("trapno") == Some(GENERAL_PROTECTION) => {
+            Some(FaultCode::GeneralProtection)
+        }
         (Signal::Segv, 1 | 2) | (Signal::Bus, 2) => FaultCode::from_linux(signal, raw_code),
         _ => FaultCode::from_linux(signal, raw_code).filter(|_| is_linux),
     };
@@ -308,6 +347,7 @@ fn unix_fault(draft: &mut Draft) -> Option<()> {
     // On macOS that code also stands for a forbidden access.
     fault.code = fault.code.map(|code| Fact { inferred: signal == Signal::Bus && !is_linux, ..code });
     draft.crash.fault = Fault { pc: draft.crash.fault.pc.take(), ..fault };
+    draft.distrust_apple_code();
     Some(())
 }
 

@@ -17,6 +17,8 @@ pub(super) const CUES: &[Cue] = &[
     opening(" not in heap range [", stray_object),
     opening("Invalid class in objectPtr=", stray_object),
     opening("O-Slot value=", slot_value),
+    opening("Corruption in Evacuate at ", stray_pointer),
+    opening(" is not object aligned", stray_pointer),
     detail(" in thread ", validator),
     detail("method=", slot_method),
     detail(" frame: bp = ", stack_slots),
@@ -61,6 +63,18 @@ fn stray_object(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     openj9::join_while_dying(draft);
     draft.set_activity(Activity::Gc);
     reject(draft, &hit.body[hit.body.find(subject)?..], Some(value));
+    Some(())
+}
+
+/// The scavenger's complaint about an object's size, or the marker's about a pointer's alignment.
+fn stray_pointer(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let (text, value) = match hit.before.after("Pointer: ") {
+        Some(value) => ("A pointer is not aligned like an object", value.hex()?),
+        None => (hit.onward.until(", Forwarded"), hit.after.hex()?),
+    };
+    openj9::join_while_dying(draft);
+    draft.set_activity(Activity::Gc);
+    reject(draft, text, Some(value));
     Some(())
 }
 

@@ -12,6 +12,8 @@ pub(super) const CUES: &[Cue] = &[
     opening(" has overflowed its stack", stack_overflow),
     opening("fatal runtime error: ", runtime_error),
     opening("memory allocation of ", allocation),
+    opening("panicked while panicking. aborting", double_panic),
+    opening("caused non-unwinding panic. aborting", double_panic),
     detail("stack backtrace:", backtrace),
 ];
 
@@ -60,6 +62,15 @@ fn runtime_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         }
     }
     draft.imply_signal(Signal::Abrt);
+    Some(())
+}
+
+fn double_panic(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (hit.before.ends_with("thread ") && !hit.is_in_source_code()).then_some(())?;
+    if draft.producer != Producer::Message || !draft.has_last_words() {
+        draft.begin(Producer::Message);
+        draft.observe_failed_check(hit.body, None);
+    }
     Some(())
 }
 

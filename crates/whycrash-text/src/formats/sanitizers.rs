@@ -11,6 +11,7 @@ use crate::parse::signals;
 pub(super) const CUES: &[Cue] = &[
     opening("Sanitizer: ", report),
     opening("Sanitizer failed to allocate", report),
+    opening("ERROR: AddressSanitizer ", first_releases),
     opening(": runtime error: ", undefined_behaviour),
     detail("READ of size ", |draft, _| access(draft, Access::Read)),
     detail("WRITE of size ", |draft, _| access(draft, Access::Write)),
@@ -32,7 +33,9 @@ pub(super) fn finding(name: &str) -> Option<CheckerFinding> {
         }
         _ if name.contains("use-after-poison") => CheckerFinding::Other,
         _ if name.contains("use-after-") => CheckerFinding::UseAfterFree,
-        _ if name.contains_any(&["buffer-", "container-overflow", "intra-object"]) => CheckerFinding::OutOfBounds,
+        _ if name.contains_any(&["buffer-", "container-overflow", "intra-object", "negative-size"]) => {
+            CheckerFinding::OutOfBounds
+        }
         _ if name.contains_any(&["free", "dealloc-mismatch", "delete-type"]) => CheckerFinding::BadFree,
         _ if name.contains_any(&["out-of-memory", "allocat", "rss-limit"]) => CheckerFinding::OutOfMemory,
         _ => CheckerFinding::Other,
@@ -78,6 +81,14 @@ fn report(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
             draft.site.function = text.after(" in ").and_then(names::function);
         }
     }
+    Some(())
+}
+
+/// GCC 4.8 and early Clang print no colon after the tool's name.
+fn first_releases(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    hit.after.contains(" on address ").then(|| draft.begin(Producer::Sanitizer))?;
+    draft.stacks.start(Role::Crashed);
+    error(draft, "AddressSanitizer", hit.after);
     Some(())
 }
 

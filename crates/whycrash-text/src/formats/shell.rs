@@ -36,7 +36,11 @@ fn died(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let is_line = |lead: &str| lead.last_word().parse::<u32>().is_ok() || lead.ends_with("sh");
     let is_script = pid.is_some() && lead.strip_suffix(':').is_some_and(is_line);
     let is_make = before.contains("*** [") && before.ends_with(']');
-    let is_tool = before.ends_with("zsh:") || is_make || before.ends_with("signal:") && !is_capital;
+    let is_tool = before.ends_with("zsh:")
+        || before.ends_with("compiler error:")
+        || before.ends_with("EXIT STRING:")
+        || is_make
+        || before.ends_with("signal:") && !is_capital;
     let is_word_end = !hit.after.starts_with(char::is_alphanumeric);
     if !(has_dumped || is_alone || is_word_end && (is_job || is_script || is_tool)) || hit.is_in_source_code() {
         return None;

@@ -51,11 +51,7 @@ fn delivered(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     }
     draft.is_harmless = false;
     (draft.crash.os, draft.crash.process.id) = (Some(Os::Linux), draft.crash.process.id.or(pid(hit)));
-    let address = hit
-        .after
-        .after("si_addr=")
-        .and_then(|address| if address.starts_with("NULL") { Some(0) } else { address.hex() });
-    draft.set_siginfo(signal, code, address);
+    draft.set_siginfo(signal, code, hit.after.after("si_addr=").and_then(Scan::pointer));
     Some(())
 }
 

@@ -2,14 +2,16 @@
 
 use whycrash_model::Signal;
 
-use crate::cue::{Cue, Hit, opening};
+use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer};
+use crate::frames::unix;
 use crate::parse::scan::Scan;
 use crate::parse::signals;
 
 pub(super) const CUES: &[Cue] = &[
     opening("terminated by signal", signal),
     opening("erminated with signal", signal),
+    opening("abnormally with signal", signal),
     opening("illed by signal", signal),
     opening("illed with signal", signal),
     opening("exited on signal", signal),
@@ -28,12 +30,16 @@ pub(super) const CUES: &[Cue] = &[
     opening(" got signal ", signal),
     opening("Got signal ", signal),
     opening("` (signal: ", signal),
+    opening("(exit code: ", status),
+    opening("Windows Error 0x", |draft, hit| exit_status(draft, hit, &hit.onward["Windows Error ".len()..])),
     opening("[1]: Caught <", signal),
     opening("code=dumped, status=", signal),
     opening("code=killed, status=", signal),
     opening("code=dumped, signal=", signal),
     opening("code=killed, signal=", signal),
     opening("uncaught target signal", |draft, hit| signal(draft, hit).map(|()| draft.observe_emulator("qemu"))),
+    opening("PC: @     0x", place),
+    detail("PC: @ ", place),
     opening("SIGSEGV", named),
     opening("SIGILL", named),
     opening("SIGBUS", named),
@@ -61,7 +67,9 @@ fn record(draft: &mut Draft, hit: &Hit<'_>, signal: Signal) -> Option<()> {
     (signals::is_fatal(signal) && !hit.is_prose() && !hit.is_in_source_code()).then_some(())?;
     // A handler goes on to print its stack. A parent has none to show.
     let is_handler = hit.body.contains_any(&["aught ", "eceived ", "ot signal", "crashed by", "interrupted by"]);
-    draft.begin(if is_handler { Producer::Message } else { Producer::Notice });
+    if !draft.has_seen("place") || draft.signal().is_some() {
+        draft.begin(if is_handler { Producer::Message } else { Producer::Notice });
+    }
     let marks = ["at address ", "address: ", "(@", "_MAPERR ", "_ACCERR ", ") at "];
     let address = marks.iter().find_map(|mark| hit.after.hex_after(mark)).or(hit.after.contains("(nil)").then_some(0));
     draft.set_described_siginfo(signal, hit.after, address);
@@ -101,6 +109,20 @@ fn named(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     record(draft, hit, signals::leading(hit.cue)?)
 }
 
+/// glog and Abseil name the place of the fault on a line of its own, before or after the signal.
+fn place(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let site = unix::glog(&hit.onward["PC: ".len()..])?;
+    if draft.producer != Producer::Message || draft.has_seen("place") || !draft.stacks.is_empty() {
+        draft.begin(Producer::Message);
+    }
+    draft.mark_seen("place");
+    // They print zero where they cannot tell.
+    if site.frame.pc.is_some_and(|pc| pc.0 != 0) {
+        draft.set_site(site);
+    }
+    Some(())
+}
+
 /// CTest's words for a test's signal.
 fn test_runner(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let signal = match hit.after.split_word().0 {
@@ -114,7 +136,11 @@ fn test_runner(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn status(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let signal = signals::from_exit_status(hit.after)?;
+    exit_status(draft, hit, hit.after)
+}
+
+fn exit_status(draft: &mut Draft, hit: &Hit<'_>, text: &str) -> Option<()> {
+    let signal = signals::from_exit_status(text)?;
     (!hit.is_prose() && !hit.is_in_source_code()).then_some(())?;
     draft.begin(Producer::Notice);
     draft.crash.process.id = None;

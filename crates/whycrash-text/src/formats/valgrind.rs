@@ -66,6 +66,8 @@ fn block(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
             sanitizers::observe(draft, "valgrind", CheckerFinding::UseAfterFree, hit.onward);
         } else if hit.after.contains(" block of size ") {
             sanitizers::observe(draft, "valgrind", CheckerFinding::OutOfBounds, hit.onward);
+            // An access that starts inside a block may end outside it, or be to a part that the program fenced off.
+            draft.crash.observations.last_mut()?.inferred = hit.after.contains(" inside ");
         } else if is_stray {
             draft.imply_signal(Signal::Segv);
         }

@@ -1,6 +1,6 @@
 //! WinDbg and cdb: the stop, `.exr`, `.ecxr` and `!analyze -v`.
 
-use whycrash_model::{AddressRange, Arch, Fault, Frame, Os, Signal};
+use whycrash_model::{AddressRange, Arch, Fact, Fault, Frame, Os, RuntimeKind, Signal};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
@@ -37,9 +37,29 @@ pub(super) const CUES: &[Cue] = &[
     detail("BUCKET_ID", |_, _| Some(())),
     detail("FAULTING_IP:", |draft, _| field(draft, "faulting ip", "0")),
     detail("ModLoad: ", loaded),
+    detail("Key  : ", key),
     detail("+", label),
     detail("!", label),
 ];
+
+/// The analysis starts with a list of keys, each with its value on the same line or the next.
+fn key(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let (name, rest) = hit.after.split_word();
+    let name = name.to_owned();
+    let read = move |draft: &mut Draft, line: &str| {
+        let value = line.after("Value: ")?;
+        match name.as_str() {
+            "Failure.Exception.Code" => return field(draft, "code", value),
+            "CLR.Engine" => draft.aside(|piece, _| piece.runtime.kind = Some(RuntimeKind::Dotnet)),
+            _ => {}
+        }
+        Some(())
+    };
+    if read(draft, rest).is_none() {
+        draft.follow_once(read);
+    }
+    Some(())
+}
 
 fn join(draft: &mut Draft) {
     if draft.is_harmless {
@@ -102,6 +122,7 @@ fn label(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let place = hit
         .body
         .strip_suffix(':')
+        .map(|place| place.until(" [inlined in "))
         .or_else(|| Some(hit.body).filter(|_| draft.has_seen("faulting ip") && draft.listing.is_empty()))?;
     let is_place = !hit.before.contains(' ')
         && !place.starts_with("0x")
@@ -121,7 +142,10 @@ fn label(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
             let unreadable = operand
                 .filter(|(_, value)| value.contains("=??"))
                 .and_then(|(_, value)| value.until("=").rsplit(':').next()?.hex());
-            unreadable.into_iter().for_each(|address| draft.set_field("operand", address));
+            if let Some(address) = unreadable {
+                join(draft);
+                draft.set_field("operand", address);
+            }
         }
         Step::TookLast
     });
@@ -142,13 +166,20 @@ fn loaded(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn epilogue(draft: &mut Draft) {
-    let Some(code) = draft.field("code") else { return };
+    // A thread that stands at an access to unreadable memory has most likely just faulted there.
+    let implied = || {
+        draft
+            .field("operand")
+            .map(|operand| Fact::inferred(super::windows_messages::ACCESS_VIOLATION.into(), operand.source))
+    };
+    let Some(code) = draft.field("code").or_else(implied) else { return };
     let parameters: Vec<u64> =
         ["first", "second"].iter().map_while(|name| draft.field(name)).map(|field| field.value).collect();
     let Fault { signal, code: reason, address, access, registers, .. } =
         Fault::from_windows(code.value as u32, &parameters, &code.source);
     let is_access = signal.as_ref().is_some_and(|signal| signal.value.posix() == Some(Signal::Segv));
     let address = address.or(draft.field("operand").filter(|_| is_access && reason.is_none()));
+    let signal = signal.map(|signal| Fact { inferred: code.inferred, ..signal });
     let fault = &mut draft.crash.fault;
     (fault.signal, fault.code, fault.address, fault.access, fault.registers) =
         (signal, reason, address, access, registers);

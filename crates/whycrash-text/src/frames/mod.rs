@@ -22,6 +22,10 @@ pub(crate) struct Listed {
     pub build_id: Option<String>,
     /// The signal among its arguments.
     pub signal: Option<Signal>,
+    /// What else its arguments show.
+    pub hint: Option<Observation>,
+    /// Whether its address is padded to 32 bits.
+    pub is_narrow: bool,
 }
 
 impl Listed {
@@ -102,11 +106,19 @@ pub(crate) fn read_plain(draft: &mut Draft, line: &str) -> Option<()> {
         return Some(());
     }
     // On macOS, a program prints its own stack in the form of the system's reports.
-    if let Some(listed) = unix::apple(line) {
+    if let Some(listed) = unix::apple(line).filter(|_| unix::ucx(line).is_none()) {
         let is_own = matches!(draft.producer, Producer::Runtime(_) | Producer::Mpi | Producer::Message);
         draft.push_stray_frame(Listed { style: if is_own { Style::Own } else { Style::Debugger }, ..listed });
         return Some(());
     }
-    let shapes = [unix::backtrace_symbols, unix::node, unix::mono, windows::parse, numbered::without_number];
+    let shapes = [
+        unix::backtrace_symbols,
+        unix::glog,
+        unix::ucx,
+        unix::node,
+        unix::mono,
+        windows::parse,
+        numbered::without_number,
+    ];
     shapes.iter().find_map(|parse| parse(line)).map(|listed| draft.push_stray_frame(listed))
 }

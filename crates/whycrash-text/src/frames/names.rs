@@ -22,6 +22,18 @@ const TRAMPOLINES: [&str; 12] = [
 ];
 /// The symbols that precede glibc's trampoline in a stripped library.
 const BEFORE_TRAMPOLINE: [&str; 5] = ["killpg", "__sigaction", "sigaction", "funlockfile", "__funlockfile"];
+/// Functions of Mono, OpenJ9 and z/OS that run only in a signal handler.
+const HANDLERS: [&str; 8] = [
+    "mono_handle_native_crash",
+    "altstack_handle_and_restore",
+    "protectedBacktrace",
+    "protectedIntrospectBacktraceSymbols",
+    "protectedIntrospectBacktraceThread",
+    "generateDiagnosticFiles",
+    "__zerro",
+    "__zerros",
+];
+
 /// How far down a stack its signal trampoline is looked for.
 const HANDLER_DEPTH: usize = 16;
 
@@ -76,7 +88,10 @@ pub(crate) fn module_stem(name: &str) -> String {
 /// A C library's function without the marks of its internal aliases.
 fn plain(frame: &Frame) -> &str {
     let name = frame.function.as_deref().unwrap_or("");
-    name.trim_start_matches("__GI_").trim_start_matches("__libc_").trim_start_matches('_')
+    name.trim_start_matches(['*', '.'])
+        .trim_start_matches("__GI_")
+        .trim_start_matches("__libc_")
+        .trim_start_matches('_')
 }
 
 pub(crate) fn is_trampoline(frame: &Frame) -> bool {
@@ -136,7 +151,7 @@ pub(crate) fn handled_signal(frame: &Frame) -> Option<Signal> {
         .filter(|signal| signal.is_hardware())
 }
 
-fn is_in_c_library(frame: &Frame) -> bool {
+pub(crate) fn is_in_c_library(frame: &Frame) -> bool {
     frame.module.as_deref().is_some_and(|name| name.starts_with_any(&["libc.so", "libc-2.", "libpthread"]))
 }
 
@@ -161,8 +176,7 @@ pub(crate) fn mark_unnamed_trampoline(frames: &mut [Frame], style: Style) {
     let depth = frames.len().min(HANDLER_DEPTH);
     let is_handler = |frame: &Frame| {
         frame.function.as_deref().is_some_and(|name| {
-            name.ends_with("signal_handler")
-                || ["mono_handle_native_crash", "altstack_handle_and_restore"].contains(&name)
+            name.ends_with("signal_handler") || name.ends_with("SignalHandler") || HANDLERS.contains(&name)
         })
     };
     let last_handler = || frames[..depth].iter().rposition(is_handler).filter(|_| style == Style::Own);

@@ -1,6 +1,6 @@
 //! Frames that start with `#N`: gdb, lldb, the sanitizers, coredumpctl, gfortran, LLVM and Android.
 
-use whycrash_model::{Address, FrameKind, Signal};
+use whycrash_model::{Address, FrameKind, Observation, Signal};
 
 use super::{Listed, names, set_source};
 use crate::draft::Style;
@@ -30,7 +30,10 @@ pub(crate) fn parse(text: &str) -> Option<Listed> {
     let (word, rest) = text.split_word();
     let mut listed = match word.hex().filter(|_| word.starts_with("0x")) {
         _ if word == "pc" => android(rest)?,
-        Some(pc) => with_address(pc, rest.trim()),
+        Some(pc) => {
+            let listed = with_address(pc, rest.trim());
+            Listed { is_narrow: listed.style == Style::Debugger && word.len() == 10, ..listed }
+        }
         None => debugger(text).filter(|listed| is_placed(listed, text)).or_else(|| thread_sanitizer(text))?,
     };
     if is_lldb {
@@ -79,7 +82,18 @@ fn debugger(text: &str) -> Option<Listed> {
     if !names::is_raising(&listed.frame) {
         listed.signal = signal_argument(name, arguments);
     }
+    listed.hint = listed.frame.function.as_ref().and_then(|function| argument_hint(function, arguments));
     Some(listed)
+}
+
+fn argument_hint(function: &str, arguments: &str) -> Option<Observation> {
+    const LARGEST_MEMBER_OFFSET: u64 = 0xfff;
+    let object = arguments.after("(this=").map(|value| value.trim_start_matches("this@entry="));
+    if let Some(address) = object.and_then(Scan::hex).filter(|&address| address <= LARGEST_MEMBER_OFFSET) {
+        return Some(Observation::NullObject { function: function.to_owned(), address });
+    }
+    let address = arguments.hex_after("=<error reading variable: Cannot access memory at address ")?;
+    Some(Observation::FrameUnreadable { function: function.to_owned(), address })
 }
 
 /// A handler's first argument is the signal, whatever it is called.
@@ -107,7 +121,9 @@ fn lldb(text: &str) -> Option<Listed> {
     let rest = located.map_or(rest, |(rest, _)| rest);
     // The inlined function comes last, and is the one that runs.
     listed.frame.inlined = text.contains("[inlined]");
-    listed.set_function(rest.after("[inlined] ").unwrap_or(rest));
+    let call = rest.after("[inlined] ").unwrap_or(rest);
+    listed.set_function(call);
+    listed.hint = listed.frame.function.as_ref().and_then(|function| argument_hint(function, call));
     Some(listed)
 }
 

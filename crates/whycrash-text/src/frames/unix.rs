@@ -9,7 +9,7 @@ use crate::parse::scan::Scan;
 pub(crate) fn backtrace_symbols(line: &str) -> Option<Listed> {
     let (call, rest) = line.rsplit_once("[0x")?;
     let (address, source) = rest.split_once(']')?;
-    let mut listed = Listed::at(Some(address.hex()?));
+    let mut listed = Listed::at(Some(address.hex_digits().and(address.hex())?));
     let source = source.trim();
     if !source.is_empty() && set_source(&mut listed.frame, source).is_none() && !source.starts_with('/') {
         return None;
@@ -73,6 +73,30 @@ pub(super) fn apple(line: &str) -> Option<Listed> {
             listed.frame.module_offset = offset.decimal().map(Address).filter(|_| listed.frame.module.is_some());
         }
         _ => listed.set_function(named),
+    }
+    Some(listed)
+}
+
+/// glog's `@ 0x7f00 function`. Abseil puts the frame's size before the function.
+pub(crate) fn glog(line: &str) -> Option<Listed> {
+    let (address, named) = line.strip_prefix("@ ")?.split_word();
+    let mut listed = Listed::at(Some(address.strip_prefix("0x")?.hex()?));
+    let (size, function) = named.split_word();
+    listed.set_function(if size.parse::<u32>().is_ok() || size == "(unknown)" { function } else { named });
+    Some(listed)
+}
+
+/// UCX's `1 0x0000000000401150 function()  file:line`. The number is an offset in an unnamed module.
+pub(super) fn ucx(line: &str) -> Option<Listed> {
+    let (index, rest) = line.split_word();
+    let (offset, named) = rest.split_word();
+    let (function, source) = named.rsplit_once("()  ").filter(|_| offset.hex_digits() == Some(16))?;
+    let mut listed = Listed { index: Some(index.parse().ok()?), ..Listed::default() };
+    listed.set_function(function);
+    set_source(&mut listed.frame, source.trim_start_matches('?'))?;
+    // It leaves out its own handler, so it starts at the trampoline.
+    if listed.index == Some(0) && function.contains_any(&["sigaction", "killpg", "funlockfile", "_L_unlock"]) {
+        listed.frame.kind = whycrash_model::FrameKind::SignalTrampoline;
     }
     Some(listed)
 }

@@ -36,7 +36,8 @@ pub(crate) fn read(draft: &mut Draft, body: &str) -> Option<()> {
     let (bytes, text) = split_bytes(rest.trim_start_matches(':'));
     let is_listing = if address.starts_with("0x") { digits >= 4 } else { !bytes.is_empty() && digits >= 3 };
     let marked = body[..body.len() - listed.len()].contains(['>', '→', '►']);
-    let is_delimited = marked || !label.is_empty() || rest.starts_with(':') || !bytes.is_empty();
+    let is_at_pc = address.hex().is_some_and(|address| draft.crash.pc() == Some(address));
+    let is_delimited = marked || is_at_pc || !label.is_empty() || rest.starts_with(':') || !bytes.is_empty();
     let text = instruction_text(text).filter(|_| is_listing && is_delimited && bytes.len() <= LONGEST_INSTRUCTION)?;
     let address = address.hex()?;
     draft.note_listed_address(address);
@@ -80,6 +81,8 @@ fn instruction_text(text: &str) -> Option<String> {
         .iter()
         .find_map(|segment| text.rsplit_once(segment).filter(|(_, value)| value.contains('=')))
         .map_or(text, |(text, _)| text);
+    // Stray prefixes may precede bytes that are no instruction.
+    let text = if text.ends_with(" (bad)") && !text.contains(',') { "(bad)" } else { text };
     let mnemonic = text.split_word().0;
     let is_name = mnemonic.starts_with(|first: char| first.is_ascii_lowercase() || ".{".contains(first))
         && mnemonic

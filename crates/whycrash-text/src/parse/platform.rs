@@ -9,9 +9,10 @@ const ARCH_NAMES: [&str; 11] =
 
 /// The architecture that a path or banner names.
 pub(crate) fn arch_in(text: &str) -> Option<Arch> {
-    if text.contains("-linux-gnu") {
-        let arm = text.contains("arm-linux-gnu").then_some(Arch::Arm);
-        if let Some(arch) = arm.or(text.contains("i386-linux-gnu").then_some(Arch::X86)) {
+    if text.contains("-linux-") {
+        let triples =
+            [("arm-linux-", Arch::Arm), ("armv7l-", Arch::Arm), ("i386-linux-", Arch::X86), ("i686-", Arch::X86)];
+        if let Some((_, arch)) = triples.into_iter().find(|(start, _)| text.contains(start)) {
             return Some(arch);
         }
     }

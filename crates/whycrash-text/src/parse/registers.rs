@@ -7,9 +7,9 @@ use crate::draft::Draft;
 
 const X86_64_NAMES: [&str; 9] = ["rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", "rip"];
 const X86_NAMES: [&str; 9] = ["eax", "ebx", "ecx", "edx", "esi", "edi", "ebp", "esp", "eip"];
-const PC_NAMES: [&str; 8] = ["rip", "eip", "pc", "nip", "iar", "psw", "pswa", "psw1"];
-const POINTER_NAMES: [&str; 13] =
-    ["pc", "sp", "lr", "fp", "ip", "sl", "nip", "iar", "link", "ctr", "psw", "pswa", "psw1"];
+const PC_NAMES: [&str; 9] = ["epc", "rip", "eip", "pc", "nip", "iar", "psw", "pswa", "psw1"];
+const POINTER_NAMES: [&str; 15] =
+    ["epc", "ra", "pc", "sp", "lr", "fp", "ip", "sl", "nip", "iar", "link", "ctr", "psw", "pswa", "psw1"];
 /// Registers that may be narrower than the general ones beside them.
 const STATUS_NAMES: [&str; 30] = [
     "eflags",
@@ -52,6 +52,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("fpcw", "fcw"),
     ("fstat", "fsw"),
     ("pst", "pstate"),
+    ("epc", "pc"),
     ("nip", "pc"),
     ("iar", "pc"),
     ("psw", "pc"),
@@ -80,7 +81,7 @@ fn is_vector(name: &str) -> bool {
     numbered(name).is_some_and(|(letters, _)| matches!(letters, "xmm" | "fpr" | "v"))
 }
 
-fn is_general(name: &str) -> bool {
+pub(crate) fn is_general(name: &str) -> bool {
     numbered(name).is_some_and(|(letters, _)| matches!(letters, "r" | "x" | "gpr"))
         || [&X86_64_NAMES[..], &X86_NAMES, &POINTER_NAMES].iter().any(|names| names.contains(&name))
 }
@@ -186,6 +187,8 @@ impl Dump {
             Some(Arch::X86)
         } else if self.has_family("gpr") || self.has_any(&["psw", "pswa", "bea"]) {
             Some(Arch::S390x)
+        } else if self.has_any(&["epc"]) && is_wide {
+            Some(Arch::Riscv64)
         } else if let Some(msr) = self.get("msr") {
             // The machine-state register says whether the process is 64-bit, and its byte order.
             (msr >> 63 == 1).then_some(if msr & 1 == 1 { Arch::Ppc64le } else { Arch::Ppc64 })

@@ -18,6 +18,10 @@ pub(crate) trait Scan {
     fn decimal<T: TryFrom<u64>>(&self) -> Option<T>;
     /// The number at the start: hex after `0x`, and else decimal.
     fn number(&self) -> Option<u64>;
+    /// The address at the start, as C's `%p` prints it.
+    fn pointer(&self) -> Option<u64> {
+        if self.starts_with_any(&["(nil)", "NULL"]) { Some(0) } else { self.hex() }
+    }
     /// The hex number that follows `mark`.
     fn hex_after(&self, mark: &str) -> Option<u64> {
         self.after(mark)?.hex()

@@ -98,6 +98,7 @@ pub(crate) fn windows_code(name: &str) -> Option<u32> {
         ("FLOAT_OVERFLOW", 0xC000_0091),
         ("INT_DIVIDE_BY_ZERO", 0xC000_0094),
         ("INTEGER_DIVIDE_BY_ZERO", 0xC000_0094),
+        ("DIVISION_BY_ZERO", 0xC000_0094),
         ("INT_OVERFLOW", 0xC000_0095),
         ("INTEGER_OVERFLOW", 0xC000_0095),
         ("PRIV", 0xC000_0096),

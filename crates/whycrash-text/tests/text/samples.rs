@@ -4,11 +4,12 @@ use whycrash_model::{Crash, ListedInstruction, Observation};
 
 use crate::crashes;
 
-const FILES: [&str; 4] = [
+const FILES: [&str; 5] = [
     include_str!("reports/linux.txt"),
     include_str!("reports/debuggers.txt"),
     include_str!("reports/systems.txt"),
     include_str!("reports/runtimes.txt"),
+    include_str!("reports/fragments.txt"),
 ];
 
 pub struct Sample {

@@ -103,7 +103,15 @@ fn in_the_middle_of_a_large_log() {
     let noise = format!("2024-05-01T12:00:00Z INFO request {}\n", "7".repeat(4000)).repeat(70);
     // These begin with no line that a crash is known by, as only a paste does.
     let is_fragment = |title: &str| {
-        ["PEDA", "a marked line in inline code", "numbers that became links", ".NET Core 2 fails fast"].contains(&title)
+        [
+            "PEDA",
+            "a marked line in inline code",
+            "numbers that became links",
+            ".NET Core 2 fails fast",
+            "WinDbg at an unreadable operand",
+            "a check that ends in a trap",
+        ]
+        .contains(&title)
     };
     let mut mistakes = Vec::new();
     for sample in samples::all().filter(|sample| !is_fragment(sample.title)) {

@@ -251,3 +251,23 @@ fn heavy_a_fault_in_a_requested_collection_is_the_collectors() {
         assert_eq!([&report["activity"], &report["diagnosis"]["cause"]], ["gc", "gc-bad-reference"]);
     }
 }
+
+#[test]
+#[ignore = "needs .NET 9"]
+fn heavy_the_console_output_alone_gives_the_cause() {
+    for (way, cause) in [
+        ("exception", "uncaught-exception"),
+        ("recursion", "stack-overflow"),
+        ("handled", "assertion"),
+        ("managed", "invalid-address"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut shell = Command::new("bash");
+        shell.args(["-c", "ulimit -c 0; \"$@\" > output.txt 2>&1", "bash"]).current_dir(&folder);
+        assert!(!shell.arg(dotnet(9)).arg(built().join("Crasher.dll")).arg(way).output().unwrap().status.success());
+        let output = folder.path().join("output.txt");
+        let report = support::whycrash(["--format", "json", output.to_str().unwrap()]);
+        let crash = &serde_json::from_slice::<serde_json::Value>(&report.stdout).unwrap()["crashes"][0];
+        assert_eq!((&crash["runtime"], &crash["diagnosis"]["cause"]), (&"dotnet".into(), &cause.into()), "{way}");
+    }
+}

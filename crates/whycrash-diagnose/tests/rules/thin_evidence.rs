@@ -1,0 +1,112 @@
+//! Reports that lack the fault's address, code or instruction.
+
+use whycrash_model::Cause::*;
+use whycrash_model::*;
+
+use crate::builder::{Facts, SP, fault, signal};
+
+fn check_failed(message: &str) -> Facts {
+    signal(Signal::Abrt).observed(Observation::CheckFailed { message: message.into(), location: None })
+}
+
+#[test]
+fn a_null_object_counts_only_in_the_function_that_faulted() {
+    let crash = signal(Signal::Segv).observed(Observation::NullObject { function: "Cart::size".into(), address: 0 });
+    crash.clone().stack(&["Cart::size"]).suggests(NullDereference);
+    crash.stack(&["total", "Cart::size"]).leaves_open();
+}
+
+#[test]
+fn zero_is_not_proven_where_it_may_be_a_placeholder_or_a_call() {
+    signal(Signal::Segv).address(0).instruction("mov (%rax),%rbx").suggests(NullDereference);
+    signal(Signal::Segv).code(FaultCode::Unmapped).address(0).suggests(NullDereference);
+    fault(Signal::Segv, FaultCode::Unmapped, 0).proves(NullDereference);
+}
+
+#[test]
+fn a_check_may_name_a_deeper_cause() {
+    check_failed("panic: runtime error: invalid memory address or nil pointer dereference").suggests(NullDereference);
+    check_failed("panic: runtime error: integer divide by zero").suggests(IntegerDivide);
+    check_failed("Fatal glibc error: CPU does not support x86-64-v2").suggests(UnsupportedInstruction);
+    check_failed("pure virtual method called").suggests(Assertion);
+    check_failed("panic: the cart is empty").proves(Assertion);
+}
+
+#[test]
+fn signs_of_a_full_stack() {
+    signal(Signal::Segv).observed(Observation::DeepStack { frames: 80_000 }).suggests(StackOverflow);
+    let unreadable = |address| {
+        signal(Signal::Segv)
+            .stack(&["walk"])
+            .observed(Observation::FrameUnreadable { function: "walk".into(), address })
+    };
+    unreadable(SP).suggests(StackOverflow);
+    unreadable(8).leaves_open();
+    let with_left = |left: u64| {
+        let stack = AddressRange::sized(SP - left, 1 << 20);
+        signal(Signal::Segv).register("rsp", SP).with(|crash| crash.crashed_thread_mut().stack = Some(stack))
+    };
+    with_left(0x4000).suggests(StackOverflow);
+    with_left(0x8_0000).leaves_open();
+    let store = signal(Signal::Segv).code(FaultCode::AccessDenied).instruction("mov %rdi,-0x158(%rbp)");
+    store.clone().address(0x7ffc_0000_0ff8).suggests(StackOverflow);
+    store.address(0x7ffc_0000_0400).suggests(ProtectionViolation);
+}
+
+#[test]
+fn a_misaligned_stack_has_not_run_out() {
+    signal(Signal::Segv).instruction("movaps %xmm0,0x40(%rsp)").register("rsp", SP + 8).proves(MisalignedAccess);
+}
+
+#[test]
+fn an_aligned_address_does_not_prove_misalignment() {
+    fault(Signal::Bus, FaultCode::Misaligned, 0x7f00_0000_1001).proves(MisalignedAccess);
+    fault(Signal::Bus, FaultCode::Misaligned, 0x7f00_0000_1000).suggests(MisalignedAccess);
+}
+
+#[test]
+fn a_pc_that_cannot_be_code() {
+    signal(Signal::Ill).pc(0).suggests(BadJump);
+    signal(Signal::Segv).pc(0x4141_4141).suggests(BadJump);
+    signal(Signal::Segv).pc(0x4141_4141).stack(&["total"]).leaves_open();
+    let unloaded = Module { path: "plugin.dll".into(), unloaded: true, ..Module::default() };
+    signal(Signal::Segv).stack(&["plugin.dll!"]).with(|crash| crash.modules.push(unloaded)).suggests(BadJump);
+}
+
+#[test]
+fn a_remainder_is_an_integer_division() {
+    let at = |text: &str| {
+        let line = Observation::SourceLine { function: "bucket".into(), text: text.into() };
+        signal(Signal::Fpe).stack(&["bucket"]).observed(line)
+    };
+    at("return hash % size;").suggests(IntegerDivide);
+    at("return sum / count;").leaves_open();
+    signal(Signal::Fpe).stack(&["std::__detail::_Mod_range_hashing::operator()"]).suggests(IntegerDivide);
+}
+
+#[test]
+fn an_illegal_instruction_that_is_hard_to_decode() {
+    signal(Signal::Ill).arch(Arch::Arm).instruction("vorr q15, q15, q15").suggests(UnsupportedInstruction);
+    signal(Signal::Ill).arch(Arch::Arm).instruction("andeq r0, r0, r0").leaves_open();
+    signal(Signal::Ill).arch(Arch::X86).instruction("endbr32").suggests(UnsupportedInstruction);
+    signal(Signal::Ill).code(FaultCode::Breakpoint).suggests(DeliberateTrap);
+    let bytes = Fact::stated(ListedInstruction::Bytes(vec![0xc5, 0xf8, 0x77]), "test");
+    signal(Signal::Ill)
+        .with(|crash| (crash.arch, crash.instruction) = (None, Some(bytes)))
+        .suggests(UnsupportedInstruction);
+}
+
+#[test]
+fn an_abort_after_a_warning_about_the_cpu() {
+    let warning = Observation::CpuWarning { message: "This CPU lacks AVX".into(), features: Vec::new() };
+    signal(Signal::Abrt).observed(warning.clone()).suggests(UnsupportedInstruction);
+    signal(Signal::Segv).observed(warning).leaves_open();
+}
+
+#[test]
+fn a_runtime_is_at_work_only_in_its_own_modules() {
+    let activity = |frame| signal(Signal::Segv).stack(&[frame, "libjvm.so!JavaCalls::call"]).report().activity;
+    assert_eq!(activity("libjvm.so!PhaseChaitin::Split"), Some(Activity::JitCompiler));
+    assert_eq!(activity("libjvm.so!PSRootsClosure<false>::do_oop"), Some(Activity::Gc));
+    assert_eq!(activity("libshop.so!Node::next"), Some(Activity::NativeLibrary));
+}

@@ -1,0 +1,67 @@
+//! What Breakpad's and rust-minidump's stack walkers print, and crash servers show.
+
+use whycrash_model::Address;
+
+use crate::cue::{Cue, Hit, detail, opening};
+use crate::draft::{Draft, Producer, Role, Step, Style};
+use crate::frames::{Listed, set_source};
+use crate::parse::scan::Scan;
+use crate::parse::signals;
+
+use super::{apple, windows_messages};
+
+pub(super) const CUES: &[Cue] = &[opening("Crash reason: ", reason), detail("(crashed)", thread)];
+
+/// `SIGSEGV /SEGV_MAPERR`, `EXC_BAD_ACCESS / KERN_INVALID_ADDRESS` or `EXCEPTION_ACCESS_VIOLATION_READ`.
+fn reason(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let reason = hit.after.trim().to_owned();
+    reason.starts_with_any(&["SIG", "EXC", "STATUS_"]).then(|| draft.begin_at(Producer::Breakpad, hit))?;
+    let read = move |draft: &mut Draft, address: Option<u64>| {
+        if let Some(signal) = signals::leading(&reason) {
+            draft.set_described_siginfo(signal, &reason, address);
+        } else if let Some(code) = signals::windows_code(&reason) {
+            let access = address.map(|address| vec![windows_messages::access_in(&reason), address]);
+            draft.set_exception(code, &access.filter(|_| reason.contains("VIOLATION")).unwrap_or_default());
+        } else {
+            let place = address.map(|address| format!(" at {address:#x}")).unwrap_or_default();
+            apple::exception(draft, &format!("{reason}{place}"), None);
+        }
+    };
+    read(draft, None);
+    draft.follow_once(move |draft, line| line.hex_after("Crash address: ").map(|address| read(draft, Some(address))));
+    Some(())
+}
+
+/// The registers after the first frame are the only ones that are those of the fault.
+fn thread(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    hit.before.starts_with("Thread ").then(|| draft.join(Producer::Breakpad))?;
+    draft.stacks.start(Role::Crashed);
+    draft.follow(|draft: &mut Draft, line: &str| {
+        if let Some(listed) = frame(line) {
+            draft.past_fault = listed.index != Some(0);
+            draft.push_frame(listed);
+            return Step::Took;
+        }
+        if line.starts_with("Thread ") {
+            draft.stacks.start(Role::Bystander);
+        }
+        let is_part = line.is_empty() || line.contains(" = 0x") || line.starts_with_any(&["Thread ", "Found by"]);
+        if is_part { Step::Passed } else { Step::Ended }
+    });
+    Some(())
+}
+
+/// `0  module!function [file : 12 + 0x3]`, `0  module + 0x1c` or `0  0x7f00`.
+fn frame(line: &str) -> Option<Listed> {
+    let (index, call) = line.split_once("  ")?;
+    let mut listed = Listed { index: Some(index.parse().ok()?), style: Style::Debugger, ..Listed::default() };
+    let (module, call) = call.split_once('!').unwrap_or((call, ""));
+    match module.strip_prefix("0x") {
+        Some(pc) => listed.frame.pc = pc.hex().map(Address),
+        None => listed.set_module(module),
+    }
+    let (function, source) = call.rsplit_once(" [").unwrap_or((call, ""));
+    listed.set_function(function);
+    set_source(&mut listed.frame, &source.until(" + ").trim_end_matches(']').replace(" : ", ":"));
+    Some(listed)
+}
