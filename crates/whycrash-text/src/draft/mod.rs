@@ -254,7 +254,12 @@ impl Draft {
 
     /// Notes that a part of the report has been passed.
     pub fn mark_seen(&mut self, part: &'static str) {
-        self.set_field(part, self.stream.line);
+        self.set_field(part, self.stream.lines_read);
+    }
+
+    /// How many lines ago a part was first passed.
+    pub fn lines_since(&self, part: &str) -> Option<u64> {
+        self.field(part).map(|seen| self.stream.lines_read - seen.value)
     }
 
     pub fn has_seen(&self, part: &str) -> bool {

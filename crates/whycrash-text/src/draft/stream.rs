@@ -16,6 +16,8 @@ pub(crate) struct Stream {
     pub input: Rc<str>,
     /// The number of the current line.
     pub line: u64,
+    /// How many lines have been read. A record that holds several gives them all one number.
+    pub lines_read: u64,
     pub stamp: String,
     pub host: String,
     pub pid: Option<u32>,
@@ -46,6 +48,7 @@ impl Stream {
     /// Moves to a line. Returns where its body starts.
     pub fn enter_line(&mut self, text: &str, prefix: &Prefix<'_>, number: u64) -> usize {
         (self.line, self.pid, self.known_prefix) = (number, prefix.pid, prefix.length);
+        self.lines_read += 1;
         prefix.stamp.clone_into(&mut self.stamp);
         prefix.host.clone_into(&mut self.host);
         let body = &text[prefix.length..];

@@ -84,7 +84,7 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         .after("signal ")
         .filter(|text| text.decimal::<u8>().is_some() && !hit.before.contains("Fatal signal"))?;
     let signal = signals::leading(text.after(" (")?)?;
-    if hit.cue == "), code " || draft.field("signal").is_none_or(|line| line.value != draft.stream.line) {
+    if hit.cue == "), code " || draft.lines_since("signal") != Some(0) {
         draft.join_before_signal(Producer::Android);
         draft.mark_seen("signal");
         join(draft);

@@ -27,7 +27,7 @@ pub(super) const CUES: &[Cue] = &[
 ];
 
 fn start(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    if draft.field("document").is_none_or(|line| line.value != draft.stream.line) {
+    if draft.lines_since("document") != Some(0) {
         draft.begin(Producer::Apple);
         draft.mark_seen("document");
         Document::start(draft, hit.body, read);

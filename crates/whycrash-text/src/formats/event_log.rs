@@ -60,7 +60,7 @@ fn code_alone(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 fn start(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     (!hit.is_in_source_code()).then_some(())?;
-    if draft.field("event").is_none_or(|line| line.value != draft.stream.line) {
+    if draft.lines_since("event") != Some(0) {
         // A handler that prints the code goes on with its stack.
         draft.begin(if hit.cue == "Exception Code: " { Producer::Message } else { Producer::Notice });
         draft.mark_seen("event");

@@ -114,7 +114,7 @@ fn fault_type(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 /// The first field of a block that has lost its first lines, as the dump viewer prints it.
 fn generic_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let is_next = draft.field("generic signal").is_some_and(|line| draft.stream.line > line.value + 2);
+    let is_next = draft.lines_since("generic signal") > Some(2);
     if is_next && !hit.before.contains("Windows_") || draft.has_last_words() && !draft.has_seen("state") {
         begin(draft);
     }

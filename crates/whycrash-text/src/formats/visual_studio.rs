@@ -36,7 +36,7 @@ pub(super) fn parameters(text: &str) -> Vec<u64> {
 
 fn exception(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let place = hit.body.after("0x").filter(|_| !hit.is_in_source_code())?;
-    if draft.field("exception").is_some_and(|line| line.value == draft.stream.line) {
+    if draft.lines_since("exception") == Some(0) {
         return Some(());
     }
     let (subject, description) = place.split_once(": ")?;

@@ -86,7 +86,7 @@ fn stop(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let code = code.hex().filter(|_| code.len() == 8 && hit.after.contains("chance"))?;
     let is_first_chance = hit.after.contains("(first chance)");
     let is_fault = code >> 16 == 0xc000;
-    if draft.field("stop").is_some_and(|line| line.value == draft.stream.line) {
+    if draft.lines_since("stop") == Some(0) {
         return Some(());
     }
     draft.begin(Producer::Debugger);
