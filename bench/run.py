@@ -31,7 +31,7 @@ def compare() -> Iterator[Comparison]:
     # It would make OpenBLAS use kernels that Nehalem cannot run.
     os.environ.pop("OPENBLAS_CORETYPE", None)
     install_packages("zstd", "qemu-user")
-    folder = workload("numbers", partial(shell, "seq 1500000 > numbers"))
+    folder = workload("numbers-500k", partial(shell, "seq 500000 > numbers"))
     python = python_with("numpy==1.26.4")
 
     jobs: list[tuple[str, list[str | Path], float | None, float | None]] = [
