@@ -1,5 +1,6 @@
-"""The audit of node beside lsx86features, and its growth on libraries of up to 500 MB."""
+"""The audit of node beside lsx86features, its growth on libraries of up to 500 MB, and a container image."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from functools import partial
@@ -56,6 +57,17 @@ def make_library(megabytes: int, folder: Path) -> None:
     shell(f"set -e; as part.s -o part.o; {copies} cc -shared -s *.copy.o -o library.so; rm *.o", folder)
 
 
+def make_image(node: Path, folder: Path) -> None:
+    """Writes what `docker save` would for three layers: Debian's essential packages, node's libraries, and node."""
+    essential = "dpkg-query -Wf '${Essential} ${binary:Package}\\n' | sed -n 's/^yes //p' | xargs dpkg -L | grep ^/"
+    layers = {"base": essential, "libraries": f"ldd {node} | grep -o '/[^ ]*' | xargs realpath", "node": f"echo {node}"}
+    for name, listing in layers.items():
+        shell(f"mkdir -p {name}; {listing} | tar -cf {name}/layer.tar --no-recursion --ignore-failed-read -T - 2>log", folder)
+    manifest = [{"RepoTags": ["node:bench"], "Layers": [f"{name}/layer.tar" for name in layers]}]
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    shell(f"tar -cf image.tar --remove-files {' '.join(layers)} manifest.json", folder)
+
+
 def compare() -> Iterator[Comparison]:
     node = Path(shutil.which("node") or "node").resolve(strict=True)
     peer = workload("lsx86features", partial(shell, "cargo install --quiet --root . lsx86features --version 0.3.1"))
@@ -67,3 +79,6 @@ def compare() -> Iterator[Comparison]:
         timing = measure([WHYCRASH, "audit", library, "--cpu", "nehalem"], runs=3)
         size = library.stat().st_size / 1e6
         yield Comparison(f"Audit a {size:.0f} MB library", timing, note=f"{timing.cpu * 1000 / size:.1f} CPU ms per MB")
+    image = workload("audit-image", partial(make_image, node)) / "image.tar"
+    timing = measure([WHYCRASH, "audit", image, "--cpu", "nehalem"])
+    yield Comparison("Audit a container image", timing, note=f"{image.stat().st_size / 1e6:.0f} MB in three layers")

@@ -167,7 +167,7 @@ pub fn guard_at(file: &[u8], offset: u64, missing: &[Feature]) -> Option<Guardin
         Some(checked) if checked.is_empty() => Check::None,
         Some(checked) => Check::OtherFeature(checked.without_implied(arch).features(arch)),
         None if own_facts.is_none() || judgement.refusal.is_some() || context.is_behind_check(id) => Check::Present,
-        None if !context.guards.probes && !context.guards.may_delegate => Check::None,
+        None if !context.guards.may_check() => Check::None,
         None => return None,
     };
     let places: usize = judgement.exposures.iter().map(|exposure| exposure.places).sum();

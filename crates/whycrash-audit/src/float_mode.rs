@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use whycrash_isa::Arch;
 
-use crate::machine::{Arithmetic, Operand, Operation, Traits};
+use crate::machine::{Arithmetic, Operand, Operation, Traits, mask_of};
 use crate::platform::Role;
 use crate::program::{FunctionId, Program};
 
@@ -28,29 +28,27 @@ struct Layout {
     flush: u64,
     traps: u64,
     bits_mask_traps: bool,
+    /// Which bits of a constant, with which values, show that it is a whole new mode.
+    whole: (u64, u64),
 }
 
 impl Layout {
-    /// MXCSR's FTZ and DAZ, and the masks of all exceptions but "inexact" and "denormal"; or the same in FPCR.
-    fn of(arch: Arch) -> Self {
-        match arch {
-            Arch::X86_64 => Self { flush: 0x8040, traps: 0xe80, bits_mask_traps: true },
-            _ => Self { flush: 1 << 24, traps: 0xf00, bits_mask_traps: false },
-        }
-    }
+    /// FTZ and DAZ, and the masks of all exceptions but "inexact" and "denormal".
+    const MXCSR: Self = Self { flush: 0x8040, traps: 0xe80, bits_mask_traps: true, whole: (!0xeec0, 0x1100) };
+    const X87: Self = Self { flush: 0, traps: 0x1d, bits_mask_traps: true, whole: (!0x1d5d, 0x222) };
+    const FPCR: Self = Self { flush: 1 << 24, traps: 0xf00, bits_mask_traps: false, whole: (0, 0) };
 
     /// What an operation does, if its constant is one that only an edit of the control register would have.
     fn change(&self, operation: &Operation) -> Option<Change> {
         let (set, cleared) = match *operation {
             Operation::Compute { arithmetic: Arithmetic::Or, right: Operand::Constant(bits), .. } => (bits, 0),
-            Operation::Compute { arithmetic: Arithmetic::And, right: Operand::Constant(bits), .. } => {
-                (0, !bits & 0xffff_ffff)
-            }
-            Operation::Move { from: Operand::Constant(bits @ 0x1000..=0xffff), .. } if self.bits_mask_traps => {
-                let is_mode = bits & 0x113f == 0x1100;
-                (if is_mode { bits & self.flush } else { 0 }, if is_mode { !bits & self.traps } else { 0 })
+            Operation::Compute { arithmetic: Arithmetic::And, right: Operand::Constant(bits), width, .. } => {
+                (0, !bits & mask_of(width.min(4)))
             }
             Operation::Move { from: Operand::Constant(bits), .. } if !self.bits_mask_traps => (bits, 0),
+            Operation::Move { from: Operand::Constant(bits), .. } if bits & self.whole.0 == self.whole.1 => {
+                (bits & self.flush, !bits & self.traps)
+            }
             _ => return None,
         };
         let enabled = if self.bits_mask_traps { cleared } else { set };
@@ -89,13 +87,26 @@ pub fn find(program: &Program<'_>, constructor: FunctionId) -> Option<ModeChange
 
 /// The writes of the control register in a function, each with the change that is made since the one before.
 fn writes_in(program: &Program<'_>, id: FunctionId) -> Vec<(u64, Option<Change>)> {
-    let (layout, mut change, mut writes) = (Layout::of(program.image.arch), None, Vec::new());
+    let (mut since, mut writes) = (Vec::new(), Vec::new());
     program.for_each_lifted(id, |step, operations| {
-        if step.traits.contains(Traits::FLOAT_MODE) {
-            writes.push((step.address, change.take()));
-        } else {
-            change = operations.iter().find_map(|operation| layout.change(operation)).or(change);
+        if !step.traits.contains(Traits::FLOAT_MODE) {
+            return since.extend_from_slice(operations);
         }
+        let layout = match program.image.arch {
+            Arch::X86_64 if step.traits.contains(Traits::X87_MODE) => Layout::X87,
+            Arch::X86_64 => Layout::MXCSR,
+            _ => Layout::FPCR,
+        };
+        // Bits that were cleared to make room for a variable's may well be set again.
+        let is_known = |operation: &Operation| {
+            !layout.bits_mask_traps
+                || !matches!(
+                    operation,
+                    Operation::Compute { arithmetic: Arithmetic::Or, right: Operand::Register(_), .. }
+                )
+        };
+        let change = since.drain(..).rev().take_while(is_known).find_map(|operation| layout.change(&operation));
+        writes.push((step.address, change));
     });
     writes
 }

@@ -27,6 +27,10 @@ pub enum Role {
     Returns,
 }
 
+pub fn is_auxiliary_vector(name: &[u8]) -> bool {
+    matches!(name, b"getauxval" | b"__getauxval")
+}
+
 pub fn role(name: &[u8]) -> Option<Role> {
     Some(match std::str::from_utf8(name).ok()? {
         "exit" | "_exit" | "_Exit" | "quick_exit" | "err" | "errx" | "verr" | "verrx" | "ExitProcess" | "Py_Exit" => {
@@ -65,7 +69,7 @@ pub fn role(name: &[u8]) -> Option<Role> {
         | "execlp"
         | "raise"
         | "kill" => Role::Diverts,
-        "getauxval" | "__getauxval" => Role::AuxiliaryVector,
+        _ if is_auxiliary_vector(name) => Role::AuxiliaryVector,
         "elf_aux_info"
         | "sysctlbyname"
         | "IsProcessorFeaturePresent"

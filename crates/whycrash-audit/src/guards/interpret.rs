@@ -6,8 +6,8 @@ use whycrash_isa::{Arch, CpuidRegister, Hwcap};
 use super::facts::{Bit, Facts};
 use super::knowledge::{Knowledge, Store, Summary};
 use super::state::{Dependence, Flags, State};
-use super::value::{Origin, Value, Way, mask_of};
-use crate::machine::{Convention, Operand, Operation};
+use super::value::{Origin, Value, Way};
+use crate::machine::{Convention, Operand, Operation, mask_of};
 use crate::platform::Role;
 use crate::program::{Callee, FunctionId};
 
@@ -15,6 +15,10 @@ use crate::program::{Callee, FunctionId};
 const FILLED_BYTES: u8 = 64;
 /// A function up to this size that is given feature bits is taken to return a test of them.
 const LARGEST_BIT_TEST: u64 = 64;
+/// One up to this size that is given a constant is taken to test a word against it.
+const LARGEST_MASK_TEST: u64 = 24;
+/// Features that are asked for by number have small ones.
+const HIGHEST_QUESTION: u64 = 255;
 const AT_HWCAP: u64 = 16;
 const AT_HWCAP2: u64 = 26;
 
@@ -252,7 +256,7 @@ impl Interpreter<'_> {
     /// Applies a call, or a tail call.
     pub fn call(&mut self, state: &mut State, callee: Option<Callee>) {
         let summary = self.summary_of(state, callee);
-        let mut passes_cpu = false;
+        let (origin, mut passes_cpu) = (self.origin_of_result(state, callee), false);
         for &number in self.convention.arguments {
             let argument = state.registers[usize::from(number)].clone();
             if summary.spills && (state.fresh >> number & 1 == 1 || number == self.convention.arguments[0]) {
@@ -281,12 +285,31 @@ impl Interpreter<'_> {
             state.registers[usize::from(number)] = match result {
                 result if result.depends_on_cpu() => result,
                 _ if passes_cpu && is_first => Value::Vague,
-                _ if is_first => Value::flag(Origin::Foreign),
+                _ if is_first => Value::flag(origin),
                 _ => Value::Unknown,
             };
         }
         state.path.facts = state.path.facts | summary.after;
         (state.flags, state.fresh) = (Flags::Unknown, 1 << self.convention.results[0]);
+    }
+
+    fn origin_of_result(&self, state: &State, callee: Option<Callee>) -> Origin {
+        let program = self.knowledge.program;
+        let given = |&number: &u8| (state.fresh >> number & 1 == 1).then(|| &state.registers[usize::from(number)]);
+        let is_mask = |value: &Value| matches!(value, Value::Constant(1..));
+        let is_tiny = |id| {
+            program.function(id).end - program.function(id).start <= LARGEST_MASK_TEST && program.links(id).is_empty()
+        };
+        match (callee, given(&self.convention.arguments[0])) {
+            (Some(Callee::Local(id)), _)
+                if is_tiny(id) && self.convention.arguments[..2].iter().filter_map(given).any(is_mask) =>
+            {
+                Origin::BitTest
+            }
+            (Some(callee), _) if program.role(callee).is_some() => Origin::Foreign,
+            (_, Some(Value::Constant(..=HIGHEST_QUESTION))) | (Some(Callee::Import(_)), None) => Origin::Answer,
+            _ => Origin::Foreign,
+        }
     }
 
     fn passes_pointer(&self, state: &State) -> bool {

@@ -61,8 +61,7 @@ pub struct Knowledge<'a> {
 
 impl<'a> Knowledge<'a> {
     pub fn new(program: &'a Program<'a>, subject: Subject) -> Self {
-        let exports =
-            program.image.exports.iter().filter(|export| platform::role(export.name) == Some(Role::AuxiliaryVector));
+        let exports = program.image.exports.iter().filter(|export| platform::is_auxiliary_vector(export.name));
         let own_probes =
             exports.filter_map(|export| Some((program.starting_at(export.address)?, Role::AuxiliaryVector))).collect();
         Self {

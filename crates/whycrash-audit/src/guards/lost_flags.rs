@@ -46,18 +46,30 @@ impl Shapes {
         let (blocks, dominators) = (&evaluation.blocks, &evaluation.dominators);
         // For each block: how many controlling branches back the nearest check is. An unreached block never runs.
         let mut since: Vec<Option<u8>> = vec![Some(0); blocks.blocks.len()];
+        // A test of named bits is so likely a check that it covers all that it leads to, however far.
+        let mut covered = vec![false; blocks.blocks.len()];
         for &side in &dominators.order {
             let Some(branch) = dominators.parent(side) else {
                 since[side] = None;
                 continue;
             };
-            let only_way_in = dominators.predecessors[side]
-                .iter()
-                .all(|&from| from == branch || dominators.rank[from] >= dominators.rank[side]);
+            let ways_in =
+                dominators.predecessors[side].iter().filter(|&&from| dominators.rank[from] < dominators.rank[side]);
+            let only_way_in = ways_in.clone().all(|&from| from == branch);
+            let tests_bits = evaluation.conditions[branch].tests.is_some_and(|flag| flag.origin == Origin::BitTest);
+            covered[side] = covered[branch] || (tests_bits && only_way_in && finder.is_check(branch, Some(side)));
+            // A compiler may copy a test to the end of each path that leads to it.
+            let may_follow_copies = !only_way_in && evaluation.post_dominators.parent(branch) != Some(side);
+            let follows_copies = may_follow_copies && ways_in.clone().all(|&from| finder.is_check(from, Some(side)));
+            let is_checked = |&from: &usize| since[from].is_some() || finder.is_check(from, Some(side));
             since[side] = match blocks.steps_of(branch).last().map(|step| step.flow) {
+                _ if covered[side] || follows_copies => Some(0),
                 None if may_be_feature(Flag::FIELD) => Some(since[branch].unwrap_or(NEAR_BRANCHES).min(NEAR_BRANCHES)),
                 Some(Flow::Branch(_)) if only_way_in && finder.is_check(branch, Some(side)) => Some(0),
                 Some(Flow::Branch(_)) if only_way_in => since[branch].map(|count| count.saturating_add(1)),
+                _ if since[branch].is_none() && may_follow_copies && ways_in.clone().all(is_checked) => {
+                    Some(NEAR_BRANCHES)
+                }
                 _ => since[branch],
             };
         }
@@ -85,7 +97,10 @@ impl Finder<'_> {
                 .successors(branch)
                 .any(|other| Some(other) != side && Some(other) == self.evaluation.post_dominators.parent(branch))
         };
-        let is_asked = |flag: Flag| flag.origin == Origin::Foreign && (only_skips() || self.asks_again(branch, side));
+        let is_asked = |flag: Flag| {
+            matches!(flag.origin, Origin::Foreign | Origin::Answer | Origin::BitTest)
+                && (only_skips() || self.asks_again(branch, side))
+        };
         flag.is_some_and(|flag| flag.masked || is_asked(flag) || self.has_alternative(branch, side))
     }
 

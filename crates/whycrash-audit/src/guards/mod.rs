@@ -63,6 +63,11 @@ impl<'a> Guards<'a> {
         &self.knowledge.subject
     }
 
+    /// Whether the image or one of its libraries may check the CPU.
+    pub fn may_check(&self) -> bool {
+        self.probes || self.may_delegate
+    }
+
     /// The checks in a function, if it handles something that is known to depend on the CPU.
     pub fn gates(&self, id: FunctionId) -> Option<&Gates> {
         self.aware.get(&id)
@@ -101,7 +106,7 @@ impl<'a> Guards<'a> {
             // A library's caller can check and pass the flag in, and a build can leave the flag always off.
             Origin::Argument => Some(id) != self.main,
             Origin::Field => true,
-            Origin::Foreign => self.probes || self.may_delegate,
+            Origin::Foreign | Origin::Answer | Origin::BitTest => self.may_check(),
             Origin::Global(address) => {
                 self.may_delegate || (self.probes && self.writers().get(&address).is_none_or(|&aware| aware))
             }

@@ -1,8 +1,8 @@
 //! Everything that is known at one place in a function.
 
 use super::facts::{Bit, Facts};
-use super::value::{Flag, Origin, Value, Way, mask_of};
-use crate::machine::{Arithmetic, Condition, Convention, REGISTERS};
+use super::value::{Flag, Origin, Value, Way};
+use crate::machine::{Arithmetic, Condition, Convention, REGISTERS, mask_of};
 use crate::program::Program;
 
 /// Beyond so many stack slots, only values that depend on the CPU are remembered.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::facts::{Bit, Bits, Facts};
-use crate::machine::Arithmetic;
+use crate::machine::{Arithmetic, mask_of};
 use crate::program::{FunctionId, Program};
 
 /// Where a value came from that may be a feature flag which was lost from sight.
@@ -14,6 +14,10 @@ pub enum Origin {
     Global(u64),
     /// The result of a call, or another module's variable.
     Foreign,
+    /// The result of a call that has the form of a question: it is given a small number, or nothing.
+    Answer,
+    /// The result of a few instructions that are given a constant, as in `has(features, AVX2)`.
+    BitTest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +52,6 @@ impl Flag {
 pub struct Way {
     pub facts: Facts,
     pub vague: bool,
-}
-
-pub fn mask_of(width: u8) -> u64 {
-    u64::MAX >> (64 - 8 * u32::from(width.clamp(1, 8)))
 }
 
 pub fn bits_of(constant: u64) -> Bits {
@@ -173,6 +173,12 @@ impl Value {
         match (self, other) {
             (Self::Bits(one), Self::Bits(other)) if Arc::ptr_eq(one, other) => self.clone(),
             _ if self == other => self.clone(),
+            // In a small file, the addresses of functions are small numbers too.
+            (&Self::Constant(first), &Self::Constant(second))
+                if chosen_by_cpu && [first, second].iter().all(|&address| program.starting_at(address).is_some()) =>
+            {
+                self.merge_choices(other, ways, program)
+            }
             _ if (tainted || chosen_by_cpu) && is_number(self) && is_number(other) => {
                 let (one, other) = (self.bits(), other.bits());
                 std::array::from_fn(|position| merge_bit(one[position], other[position], ways)).into()

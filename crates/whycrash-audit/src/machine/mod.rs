@@ -8,7 +8,9 @@ mod coarse;
 mod operation;
 mod x86;
 
-pub use operation::{Arithmetic, Condition, Convention, Operand, Operation, REGISTERS, SCRATCH};
+use std::ops::Range;
+
+pub use operation::{Arithmetic, Condition, Convention, Operand, Operation, REGISTERS, SCRATCH, mask_of};
 use whycrash_binary::image::Image;
 use whycrash_isa::{Arch, FeatureSet, Validity};
 
@@ -75,6 +77,10 @@ bitflags::bitflags! {
         const DELIBERATE = 1 << 10;
         /// Indexes a table at its reference, which lies in a code section.
         const INLINE_TABLE = 1 << 11;
+        /// Only asks how long the scalable vectors are.
+        const VECTOR_LENGTH = 1 << 12;
+        /// Sets the mode of the x87 unit, whose control word has a layout of its own.
+        const X87_MODE = 1 << 13;
 
         /// Of a function: it holds a trap.
         const TRAP = 1 << 15;
@@ -92,7 +98,7 @@ bitflags::bitflags! {
 }
 
 /// One instruction, as far as the sweep needs it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Step {
     pub address: u64,
     pub length: u8,
@@ -122,10 +128,23 @@ impl Step {
     }
 }
 
+/// Several instructions in a row.
+pub struct Passage {
+    pub end: u64,
+    pub instructions: u32,
+    pub traits: Traits,
+}
+
 /// Decodes one architecture's instructions, within one executable section.
 pub trait Decoder {
     /// The instruction at `address`. Calls in address order let it follow addresses that take several instructions.
     fn step(&mut self, address: u64) -> Step;
+
+    /// Passes some or none of the instructions at the start of `addresses` that go on to the next, need no feature,
+    /// mention no address and are neither padding nor implausible. This is quicker than taking their steps.
+    fn pass_plain(&self, addresses: Range<u64>) -> Passage {
+        Passage { end: addresses.start, instructions: 0, traits: Traits::empty() }
+    }
 
     /// Appends what the instruction of the latest step does to registers and memory.
     fn lift(&mut self, operations: &mut Vec<Operation>);

@@ -8,6 +8,11 @@ pub const SCRATCH: u8 = 32;
 /// How many registers operations can name, with two for intermediate results.
 pub const REGISTERS: usize = 34;
 
+/// The bits of a value of `width` bytes.
+pub fn mask_of(width: u8) -> u64 {
+    u64::MAX >> (64 - 8 * u32::from(width.clamp(1, 8)))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand {
     Register(u8),

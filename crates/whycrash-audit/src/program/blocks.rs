@@ -33,7 +33,9 @@ pub struct Blocks {
 
 impl Blocks {
     pub fn new(program: &Program<'_>, id: FunctionId) -> Self {
-        let (mut steps, mut operations, mut operation_ends) = (Vec::new(), Vec::new(), Vec::new());
+        let expected = (program.function(id).end - program.function(id).start).min(1 << 20) as usize / 3;
+        let (mut steps, mut operations) = (Vec::with_capacity(expected), Vec::with_capacity(expected * 3 / 2));
+        let mut operation_ends = Vec::with_capacity(expected);
         program.for_each_lifted(id, |step, own| {
             steps.push(*step);
             operations.extend_from_slice(own);

@@ -18,11 +18,14 @@ struct Linker<'a> {
     image: &'a Image<'a>,
     sweep: &'a Sweep,
     starts: &'a FxHashMap<u64, FunctionId>,
+    /// By function, and apart from the rest so that it stays in the cache.
+    stubs: Vec<bool>,
 }
 
 pub fn link<'a>(image: &'a Image<'a>, sweep: &Sweep) -> Program<'a> {
     let starts = sweep.found.iter().enumerate().map(|(id, found)| (found.function.start, id as FunctionId)).collect();
-    let linker = Linker { image, sweep, starts: &starts };
+    let stubs = sweep.found.iter().map(|found| found.function.traits.contains(Traits::STUB)).collect();
+    let linker = Linker { image, sweep, starts: &starts, stubs };
     let parts: Vec<_> = sweep.found.par_chunks(1024).map(|part| linker.link_part(part)).collect();
     let mut functions = Vec::with_capacity(sweep.found.len());
     let mut links = Vec::with_capacity(parts.iter().map(|part| part.1.len()).sum());
@@ -55,7 +58,7 @@ pub fn link<'a>(image: &'a Image<'a>, sweep: &Sweep) -> Program<'a> {
 
 impl Linker<'_> {
     fn link_part(&self, part: &[Found]) -> (Vec<Function>, Vec<Link>) {
-        let mut links = Vec::new();
+        let mut links = Vec::with_capacity(part.iter().map(|found| found.function.links.len()).sum());
         let link_function = |found: &Found| {
             let (first, mut traits) = (links.len() as u32, found.function.traits);
             for mention in self.sweep.mentions(found) {
@@ -98,8 +101,8 @@ impl Linker<'_> {
         let local_entry =
             || self.starts.get(&address.wrapping_sub(LOCAL_ENTRY)).filter(|_| self.image.arch == Arch::Ppc64le);
         let id = *self.starts.get(&address).or_else(local_entry)?;
-        let found = &self.sweep.found[id as usize];
-        if found.function.traits.contains(Traits::STUB)
+        if self.stubs[id as usize]
+            && let found = &self.sweep.found[id as usize]
             && let Some(jump) = self.sweep.mentions(found).iter().find(|mention| mention.usage == Use::JumpThrough)
             && let Some(pointer) = self.image.pointer_at(jump.address).filter(|pointer| pointer.fixed)
         {

@@ -11,7 +11,7 @@ pub use blocks::{Blocks, Dominators};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use scan::Stretch;
 pub use sweep::stretches;
-use whycrash_binary::image::{Image, Pointer};
+use whycrash_binary::image::{Image, Pointer, Target};
 use whycrash_isa::FeatureSet;
 
 use crate::machine::{self, Access, Decoder, Job, Operation, Step, Traits};
@@ -89,6 +89,10 @@ impl<'a> Program<'a> {
 
     pub fn starting_at(&self, address: u64) -> Option<FunctionId> {
         self.starts.get(&address).copied()
+    }
+
+    pub fn function_behind(&self, pointer: &Pointer) -> Option<FunctionId> {
+        if let Target::Address(address) = pointer.target { self.starting_at(address) } else { None }
     }
 
     pub fn holding(&self, address: u64) -> Option<FunctionId> {

@@ -19,6 +19,8 @@ const ALIGNMENT: u64 = 16;
 const LONGEST_BRANCH: u64 = 128 << 10;
 /// The same for a jump, which may also be a tail call.
 const LONGEST_JUMP: u64 = 8 << 10;
+/// Few programs mention addresses more often.
+const BYTES_FOR_A_MENTION: u64 = 20;
 /// So many functions after data are doubtful.
 const SUSPICION: u32 = 3;
 /// Data hardly ever passes for a function of so many instructions.
@@ -92,6 +94,9 @@ impl Job for Scan<'_> {
     type Output = Findings;
 
     fn run(mut self, mut decoder: impl Decoder) -> Findings {
+        let size: u64 = self.stretches.iter().map(|stretch| stretch.addresses.end - stretch.addresses.start).sum();
+        self.found.mentions.reserve((size / BYTES_FOR_A_MENTION) as usize);
+        self.found.functions.reserve(self.stretches.len());
         for stretch in self.stretches {
             self.scan(stretch, &mut decoder);
         }
@@ -127,6 +132,15 @@ impl<'a> Scan<'a> {
         let mut address = stretch.addresses.start;
         self.begin(address);
         while address < self.stretch.addresses.end {
+            let passed = decoder.pass_plain(address..self.stretch.addresses.end);
+            if passed.instructions > 0 {
+                (address, self.current.end, self.latest) = (passed.end, passed.end, Flow::Next);
+                self.current.instructions += passed.instructions;
+                self.current.traits |= passed.traits;
+                if address == self.stretch.addresses.end {
+                    break;
+                }
+            }
             let step = decoder.step(address);
             address = step.end();
             let undecoded =
@@ -223,7 +237,7 @@ impl<'a> Scan<'a> {
         self.current.mentions += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, step: &Step) {
         self.current.end = step.end();
         self.current.instructions += 1;

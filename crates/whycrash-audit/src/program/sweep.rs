@@ -53,7 +53,9 @@ impl Sweep {
     }
 
     fn scan(&mut self, image: &Image<'_>, stretches: &[Stretch]) {
-        for findings in scan(image, stretches) {
+        let batches = scan(image, stretches);
+        self.found.reserve(batches.iter().map(|findings| findings.functions.len()).sum());
+        for findings in batches {
             let batch = self.batches.len() as u32;
             self.found.extend(findings.functions.into_iter().map(|function| Found { function, batch }));
             self.batches.push(findings.mentions);
@@ -141,7 +143,7 @@ impl Sweep {
 }
 
 /// Scans `stretches`, which are in order, in parallel.
-pub fn scan(image: &Image<'_>, stretches: &[Stretch]) -> Vec<Findings> {
+fn scan(image: &Image<'_>, stretches: &[Stretch]) -> Vec<Findings> {
     let batch_of = |stretch: &Stretch| stretch.addresses.start / BATCH;
     let section_of = |stretch: &Stretch| image.code_at(stretch.addresses.start);
     let batches = stretches.chunk_by(|one, next| {
@@ -158,7 +160,10 @@ pub fn scan(image: &Image<'_>, stretches: &[Stretch]) -> Vec<Findings> {
 /// The executable sections, cut at every known function and into pieces that threads can share.
 pub fn stretches(image: &Image<'_>) -> Vec<Stretch> {
     let roots = image.initialisers.iter().chain(&image.resolvers).chain(&image.entry).copied();
-    let roots = roots.chain(image.exports.iter().map(|export| export.address));
+    let is_undeclared =
+        |address: &u64| image.functions.binary_search_by_key(address, |function| function.start).is_err();
+    let exports = image.exports.par_iter().with_min_len(4096).map(|export| export.address);
+    let roots = roots.chain(exports.filter(is_undeclared).collect::<Vec<_>>());
     let mut starts: Vec<(u64, u64)> = image.functions.iter().map(|function| (function.start, function.size)).collect();
     starts.extend(roots.map(|address| (address, 0)));
     starts.sort_by_key(|start| start.0);
@@ -195,8 +200,7 @@ pub fn stretches(image: &Image<'_>) -> Vec<Stretch> {
 
 fn add_undeclared(image: &Image<'_>, mut addresses: Range<u64>, mut declared: bool, stretches: &mut Vec<Stretch>) {
     let is_padding = |addresses: &Range<u64>| {
-        let length = (addresses.end - addresses.start) as usize;
-        length < 16
+        addresses.end - addresses.start < 16
             && matches!(image.bytes_at(addresses.start), [0xcc | 0x90 | 0x66 | 0x0f | 0, ..] if image.arch == Arch::X86_64)
     };
     if addresses.is_empty() || (!declared && is_padding(&addresses)) {

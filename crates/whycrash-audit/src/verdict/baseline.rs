@@ -39,14 +39,17 @@ pub fn raised_features(context: &Context<'_>) -> FeatureSet {
     };
     let holders: Vec<FunctionId> = program.ids().filter(is_holder).collect();
     let used: FeatureSet = holders.iter().map(|&id| program.function(id).features & candidates).collect();
+    // Sources that are compiled once for each kind of CPU are all over the file too, but so are their copies for AVX.
+    let is_copy = |&id: &FunctionId| program.function(id).traits.contains(Traits::NEW_VECTOR) && context.is_routine(id);
+    let copies = if context.built_for_avx { 0 } else { program.ids().filter(is_copy).count() };
+    let fewest = FEWEST_FUNCTIONS.max(copies).max(program.functions.len() / RAREST);
     let is_widespread = |feature: &FeatureSet| {
         let own = holders.iter().filter(|&&id| program.function(id).features.intersects(*feature));
         let (routine, deliberate): (Vec<FunctionId>, Vec<FunctionId>) = own.partition(|&&id| context.is_routine(id));
         let slices = routine
             .iter()
             .fold(0_u32, |slices, &id| slices | 1 << (u64::from(id) * 32 / program.functions.len() as u64));
-        routine.len() >= FEWEST_FUNCTIONS.max(deliberate.len()).max(program.functions.len() / RAREST)
-            && slices.count_ones() >= FEWEST_SLICES
+        routine.len() >= fewest.max(deliberate.len()) && slices.count_ones() >= FEWEST_SLICES
     };
     used.features(arch).iter().map(|feature| FeatureSet::of(arch, [feature])).filter(is_widespread).collect()
 }

@@ -3,7 +3,6 @@
 use std::sync::OnceLock;
 
 use rustc_hash::FxHashSet;
-use whycrash_binary::image::Target;
 
 use super::Context;
 use super::callers::FAR;
@@ -40,6 +39,12 @@ impl Exports {
         self.kernels >= MANY_KERNELS && self.kernels >= self.all.len() / 4
     }
 
+    /// Whether they are kernels for several kinds of CPU, side by side: many are built for AVX, and the file is not.
+    pub fn are_variants(&self, context: &Context<'_>) -> bool {
+        let for_avx = self.all.iter().filter(|&&id| context.program.function(id).traits.contains(Traits::NEW_VECTOR));
+        self.are_mostly_kernels() && !context.built_for_avx && for_avx.count() >= self.all.len() / 4
+    }
+
     pub fn is_kernel(&self, context: &Context<'_>, id: FunctionId) -> bool {
         self.kernels >= SOME_KERNELS && !context.is_routine(id) && self.all.binary_search(&id).is_ok()
     }
@@ -69,11 +74,7 @@ impl Exports {
         let find = || {
             let mut picked = FxHashSet::default();
             for pointer in program.image.pointers.iter().filter(|pointer| !program.is_linkage_slot(pointer)) {
-                picked.extend(if let Target::Address(address) = pointer.target {
-                    program.starting_at(address)
-                } else {
-                    None
-                });
+                picked.extend(program.function_behind(pointer));
             }
             for id in program.ids() {
                 let is_closed =
@@ -86,6 +87,6 @@ impl Exports {
             }
             picked
         };
-        (guards.probes || guards.may_delegate) && self.picked.get_or_init(find).contains(&id)
+        guards.may_check() && self.picked.get_or_init(find).contains(&id)
     }
 }

@@ -62,7 +62,13 @@ impl Exposure {
             misread: None,
             undecodable: None,
         };
+        let mut has_branched = false;
         context.program.for_each_step(id, |step| {
+            has_branched |= matches!(step.flow, Flow::Branch(_));
+            // An unwinder asks for the length only when it meets a frame that has scalable vectors.
+            if step.traits.contains(Traits::VECTOR_LENGTH) && has_branched && context.is_routine(id) {
+                return;
+            }
             let is_undecoded = is_undecodable && matches!(step.flow, Flow::Invalid | Flow::Unrecognised);
             let Some(facts) = (is_undecoded || step.features.intersects(context.lacking))
                 .then(|| context.guards.checked(id, step.address))

@@ -101,10 +101,7 @@ impl Judge<'_> {
             context.distances[id as usize] == 0
                 && walk.visits[id as usize].is_some_and(|visit| visit.root == Root::Method)
         };
-        if !(context.guards.probes || context.guards.may_delegate)
-            || context.built_for_avx
-            || !walk.order.iter().any(is_hit)
-        {
+        if !context.guards.may_check() || context.built_for_avx || !walk.order.iter().any(is_hit) {
             return walk;
         }
         let exposed =
@@ -135,8 +132,12 @@ impl Judge<'_> {
             seeds.extend(open.map(|&id| seed(id, Root::Export, checked)));
             Walk::new(context, Pointers::All, seeds)
         });
-        let unchecked = !context.guards.probes && !context.guards.may_delegate;
-        let raised = baseline::raised_features(context) & counted;
+        let unchecked = !context.guards.may_check();
+        let raised = if exports.are_variants(context) {
+            FeatureSet::EMPTY
+        } else {
+            baseline::raised_features(context) & counted
+        };
         self.judgement.raised_baseline = !raised.is_empty();
         if unchecked || context.built_for_avx || !raised.is_empty() {
             let walk: &Walk = &exposed;

@@ -115,25 +115,34 @@ impl<'a> Context<'a> {
                 if function.end - function.start <= LARGEST_WRAPPER
                     && self.callers.of(id).len() <= MOST_CALLS_OF_WRAPPER
                 {
-                    let wrapped = self
-                        .program
-                        .links(id)
-                        .iter()
-                        .filter_map(Link::local_callee)
-                        .filter(|&callee| self.distances[callee as usize] < distance);
-                    borders[id as usize] = wrapped.filter_map(|callee| borders[callee as usize]).max();
+                    borders[id as usize] = self.nearer_callees(id).filter_map(|callee| borders[callee as usize]).max();
                 }
             }
         }
         borders
     }
 
+    /// The functions that `id` calls and that are nearer to a lacking instruction.
+    fn nearer_callees(&self, id: FunctionId) -> impl Iterator<Item = FunctionId> {
+        let callees = self.program.links(id).iter().filter_map(Link::local_callee);
+        callees.filter(move |&callee| self.distances[callee as usize] < self.distances[id as usize])
+    }
+
+    /// The lacking features of a function that has a border, or of those that it wraps.
+    fn wrapped_features(&self, id: FunctionId) -> FeatureSet {
+        let wrapped = self.nearer_callees(id).filter(|&callee| self.borders[callee as usize].is_some());
+        wrapped.map(|callee| self.wrapped_features(callee)).collect::<FeatureSet>()
+            | (self.program.function(id).features & self.lacking)
+    }
+
     /// What has been checked when `id` follows `link` to `target`, or `None` if a check keeps the CPU from doing so.
     fn gate(&self, id: FunctionId, link: &Link, target: FunctionId) -> Option<Facts> {
         let address = self.program.function(id).start + u64::from(link.site);
         let facts = self.guards.checked(id, address)?;
+        let picks_kernel = link.callee().is_none() && !self.is_routine(target);
         // Between two functions that the compiler has filled with the feature, no check is to be expected.
         let border = self.borders[target as usize]
+            .map(|border| if picks_kernel { Closeness::Distant } else { border })
             .filter(|&border| border == Closeness::Distant || self.distances[id as usize] != 0);
         border.is_none_or(|border| self.guards.shape_before(id, address) < border).then_some(facts)
     }

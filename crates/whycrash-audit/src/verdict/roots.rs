@@ -83,7 +83,7 @@ fn address_at(image: &Image<'_>, slot: u64) -> Option<u64> {
 }
 
 fn function_at(program: &Program<'_>, slot: u64) -> Option<FunctionId> {
-    program.starting_at(address_at(program.image, slot)?)
+    program.function_behind(program.image.pointer_at(slot)?)
 }
 
 /// What Python calls through a module's tables, with no check of its own.

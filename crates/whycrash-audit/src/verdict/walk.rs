@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use whycrash_binary::image::Target;
+use whycrash_isa::FeatureSet;
 
 use super::callers::FAR;
 use super::{Context, roots};
@@ -12,8 +13,9 @@ use crate::machine::Access;
 use crate::program::{FunctionId, Link, To};
 use crate::report::Root;
 
-/// After so many unchecked calls of routine code, a walk stops looking for the shape of a check in front of others.
-const CONVINCING_CALLS: usize = 100;
+/// After so many unchecked calls of routine code that uses a feature, a walk stops looking for the shape of a check in
+/// front of others.
+const CONVINCING_CALLS: usize = 50;
 
 /// Which function pointers a walk follows. All follow those that are picked after a test that the CPU passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +56,10 @@ struct Walker<'a> {
     queued: Vec<[bool; 2]>,
     /// The tables that have been followed, or must not be.
     tables: FxHashSet<u64>,
-    unchecked_calls: usize,
+    /// By the lacking features of the function that is called.
+    unchecked_calls: FxHashMap<FeatureSet, usize>,
+    /// The features of which those calls have convinced it.
+    everywhere: FeatureSet,
 }
 
 impl Walk {
@@ -67,7 +72,8 @@ impl Walk {
             queues: Default::default(),
             queued: vec![[false; 2]; count],
             tables: FxHashSet::default(),
-            unchecked_calls: 0,
+            unchecked_calls: FxHashMap::default(),
+            everywhere: FeatureSet::EMPTY,
         };
         if pointers == Pointers::All {
             walker.tables.extend(
@@ -141,16 +147,19 @@ impl Walker<'_> {
             return;
         }
         let is_routine = context.borders[target as usize] == Some(Closeness::Near);
-        let facts = match is_routine && self.unchecked_calls >= CONVINCING_CALLS {
+        let is_convinced =
+            is_routine && !self.everywhere.is_empty() && self.everywhere.contains_all(context.wrapped_features(target));
+        let facts = match is_convinced {
             true => context.guards.checked(id, context.program.function(id).start + u64::from(link.site)),
             false => context.gate(id, link, target),
         };
         if let Some(facts) = facts {
-            self.unchecked_calls += usize::from(
-                is_routine
-                    && link.callee().is_some()
-                    && context.program.function(target).features.intersects(context.faulting - context.families.system),
-            );
+            let features = context.program.function(target).features & (context.lacking - context.families.system);
+            if is_routine && !is_convinced && link.callee().is_some() && features.intersects(context.faulting) {
+                let calls = self.unchecked_calls.entry(features).or_default();
+                *calls += 1;
+                self.everywhere |= if *calls >= CONVINCING_CALLS { features } else { FeatureSet::EMPTY };
+            }
             self.reach(target, Visit { facts: visit.facts | facts, ..visit });
         }
     }
@@ -164,9 +173,8 @@ impl Walker<'_> {
                 continue;
             }
             let end = if whole { self.context.table_end(address) } else { address.saturating_add(1) };
-            for pointer in
-                image.pointers_in(address..end).iter().take_while(|pointer| !whole || !program.is_linkage_slot(pointer))
-            {
+            let pointers = image.pointers_in(address..end);
+            for pointer in pointers.iter().take_while(|pointer| !whole || !program.is_linkage_slot(pointer)) {
                 let Target::Address(target) = pointer.target else { continue };
                 match program.starting_at(target) {
                     Some(id) => self.reach(id, visit),

@@ -6,9 +6,10 @@ use gimli::UnwindSection;
 use object::elf::{self, Dyn64, DynamicTag, FileHeader64, Rela64, Relr64, Sym64};
 use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader, Rela, RelrIterator, SectionHeader, Sym};
 use object::{Endianness, Object, ObjectSection, Pod, SectionKind};
+use rayon::prelude::*;
 use whycrash_isa::Arch;
 
-use super::{DeclaredFunction, Export, Format, Image, ImageError, Pointer, Target};
+use super::{DeclaredFunction, Export, Format, Image, ImageError, Pointer, Target, sort_functions};
 
 struct Reader<'data> {
     image: Image<'data>,
@@ -17,6 +18,13 @@ struct Reader<'data> {
     dynamic: &'data [Dyn64<Endianness>],
     /// Writable ranges that only the loader writes.
     constant: Vec<Range<u64>>,
+}
+
+#[derive(Default)]
+struct Symbols<'data> {
+    functions: Vec<DeclaredFunction>,
+    exports: Vec<Export<'data>>,
+    resolvers: Vec<u64>,
 }
 
 pub(super) fn read(data: &[u8]) -> Result<Image<'_>, ImageError> {
@@ -32,9 +40,13 @@ pub(super) fn read(data: &[u8]) -> Result<Image<'_>, ImageError> {
     let mut reader = Reader { image, file, endian, dynamic: &[], constant: Vec::new() };
     reader.image.position_dependent = kind == elf::ET_EXEC;
     reader.read_segments()?;
-    reader.read_unwind_table();
-    reader.read_symbols();
+    let ((unwound, symbols), by_value) =
+        rayon::join(|| rayon::join(|| reader.unwound_functions(), || reader.symbols()), || reader.pointers_by_value());
+    reader.image.functions = [unwound, symbols.functions].concat();
+    (reader.image.exports, reader.image.resolvers) = (symbols.exports, symbols.resolvers);
     reader.read_relocations();
+    reader.image.pointers.extend(by_value);
+    reader.image.sort_pointers();
     reader.read_start_up();
     Ok(reader.image)
 }
@@ -102,17 +114,17 @@ impl<'data> Reader<'data> {
         })
     }
 
-    fn read_unwind_table(&mut self) {
+    fn unwound_functions(&self) -> Vec<DeclaredFunction> {
         let endian =
             if self.image.arch.is_big_endian() { gimli::RunTimeEndian::Big } else { gimli::RunTimeEndian::Little };
-        let Some(place) = self.unwind_table(endian) else { return };
+        let Some(place) = self.unwind_table(endian) else { return Vec::new() };
         let table = gimli::EhFrame::new(self.array::<u8>(Some(place.start), Some(place.end - place.start)), endian);
         let bases = gimli::BaseAddresses::default().set_eh_frame(place.start).set_text(0).set_got(0);
         // One entry spans all the stubs of such a section, though each is a function.
         let stubs: Vec<_> =
             [".plt", ".plt.got", ".plt.sec", ".iplt"].iter().filter_map(|name| self.section(name)).collect();
         let mut common_entries = rustc_hash::FxHashMap::default();
-        let mut entries = table.entries(&bases);
+        let (mut entries, mut functions) = (table.entries(&bases), Vec::new());
         while let Ok(Some(entry)) = entries.next() {
             let gimli::CieOrFde::Fde(partial) = entry else { continue };
             let parsed = partial.parse(|table, bases, offset| {
@@ -123,9 +135,11 @@ impl<'data> Reader<'data> {
                 && !entry.is_signal_trampoline()
                 && !stubs.iter().any(|range| range.contains(&entry.initial_address()))
             {
-                self.image.functions.push(DeclaredFunction { start: entry.initial_address(), size: entry.len() });
+                functions.push(DeclaredFunction { start: entry.initial_address(), size: entry.len() });
             }
         }
+        sort_functions(&mut functions);
+        functions
     }
 
     fn dynamic_symbols(&self) -> &'data [Sym64<Endianness>] {
@@ -140,30 +154,36 @@ impl<'data> Reader<'data> {
         self.array(start, others.filter_map(|other| other.checked_sub(start?)).filter(|&size| size > 0).min())
     }
 
-    fn read_symbols(&mut self) {
-        let (endian, strings) = (self.endian, self.strings());
+    fn symbols(&self) -> Symbols<'data> {
+        let (endian, strings, mut found) = (self.endian, self.strings(), Symbols::default());
         let declared = |symbol: &Sym64<Endianness>| {
             (matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && !symbol.is_undefined(endian))
                 .then(|| DeclaredFunction { start: symbol.st_value(endian), size: symbol.st_size(endian) })
         };
-        self.image.functions.extend(self.file.elf_symbol_table().symbols().iter().filter_map(declared));
+        found.functions.extend(self.file.elf_symbol_table().symbols().iter().filter_map(declared));
         for symbol in self.dynamic_symbols() {
             let Some(function) = declared(symbol) else { continue };
-            self.image.functions.push(function);
+            found.functions.push(function);
             if symbol.st_type() == elf::STT_GNU_IFUNC {
-                self.image.resolvers.push(function.start);
+                found.resolvers.push(function.start);
             } else if !symbol.is_local()
                 && let Ok(name) = symbol.name(endian, strings)
             {
-                self.image.exports.push(Export { name, address: function.start });
+                found.exports.push(Export { name, address: function.start });
             }
         }
+        sort_functions(&mut found.functions);
+        found
+    }
+
+    fn pointer(&self, slot: u64, target: Target) -> Pointer {
+        let writable = self.image.segment_at(slot).is_some_and(|segment| segment.writable);
+        let fixed = !writable || self.constant.iter().any(|range| range.contains(&slot));
+        Pointer { slot, target, fixed }
     }
 
     fn add_pointer(&mut self, slot: u64, target: Target) {
-        let writable = self.image.segment_at(slot).is_some_and(|segment| segment.writable);
-        let fixed = !writable || self.constant.iter().any(|range| range.contains(&slot));
-        self.image.pointers.push(Pointer { slot, target, fixed });
+        self.image.pointers.push(self.pointer(slot, target));
     }
 
     fn read_relocations(&mut self) {
@@ -183,10 +203,6 @@ impl<'data> Reader<'data> {
                 self.add_pointer(slot, Target::Address(address));
             }
         }
-        if self.image.position_dependent {
-            self.find_pointers_by_value();
-        }
-        self.image.sort_pointers();
     }
 
     fn apply(
@@ -235,9 +251,14 @@ impl<'data> Reader<'data> {
         }
     }
 
-    fn find_pointers_by_value(&mut self) {
+    /// The pointers that no relocation lists, since the image cannot move.
+    fn pointers_by_value(&self) -> Vec<Pointer> {
+        /// How many words are one thread's job.
+        const BATCH: usize = 1 << 17;
         let endian = self.endian;
-        let Some(last) = self.image.segments.last() else { return };
+        let Some(last) = self.image.segments.last().filter(|_| self.image.position_dependent) else {
+            return Vec::new();
+        };
         let mapped = self.image.base..last.addresses.end;
         let holds_data = |section: &&elf::SectionHeader64<Endianness>| {
             let flags = section.sh_flags(endian);
@@ -255,14 +276,18 @@ impl<'data> Reader<'data> {
         places.retain(|place| mapped.contains(&place.0) && Some(place.0) != unwind_table);
         places.sort_unstable();
         places.dedup_by(|later, earlier| later.0 - earlier.0 < earlier.1);
-        for (start, size) in places {
+        let batches = places.iter().flat_map(|&(start, size)| {
             let start = start.next_multiple_of(8);
-            for (index, word) in self.array::<object::U64<Endianness>>(Some(start), Some(size)).iter().enumerate() {
-                if mapped.contains(&word.get(endian)) {
-                    self.add_pointer(start + 8 * index as u64, Target::Address(word.get(endian)));
-                }
-            }
-        }
+            (start..)
+                .step_by(8 * BATCH)
+                .zip(self.array::<object::U64<Endianness>>(Some(start), Some(size)).chunks(BATCH))
+        });
+        let find = |(start, words): (u64, &[object::U64<Endianness>])| {
+            let values = words.iter().map(|word| word.get(endian)).enumerate();
+            let pointers = values.filter(|(_, value)| value.wrapping_sub(mapped.start) < mapped.end - mapped.start);
+            pointers.map(|(index, value)| self.pointer(start + 8 * index as u64, Target::Address(value))).collect()
+        };
+        batches.collect::<Vec<_>>().into_par_iter().map(find).collect::<Vec<Vec<_>>>().concat()
     }
 
     fn read_start_up(&mut self) {

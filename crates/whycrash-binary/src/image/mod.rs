@@ -231,8 +231,7 @@ impl<'data> Image<'data> {
         self.sort_pointers();
         let code = std::mem::take(&mut self.code);
         self.functions.retain(|function| range_of(&code, function.start).is_some());
-        self.functions.sort_by_key(|function| (function.start, std::cmp::Reverse(function.size)));
-        self.functions.dedup_by_key(|function| function.start);
+        sort_functions(&mut self.functions);
         self.exports.retain(|export| range_of(&code, export.address).is_some());
         self.initialisers.retain(|&address| range_of(&code, address).is_some());
         self.resolvers.retain(|&address| range_of(&code, address).is_some());
@@ -313,6 +312,12 @@ impl<'data> Image<'data> {
         }
         names
     }
+}
+
+/// Of two with one start, the longer is kept. Parts that are in order already are only merged.
+fn sort_functions(functions: &mut Vec<DeclaredFunction>) {
+    functions.sort_by_key(|function| u128::from(function.start) << 64 | u128::from(!function.size));
+    functions.dedup_by_key(|function| function.start);
 }
 
 fn range_of(ranges: &[Range<u64>], address: u64) -> Option<&Range<u64>> {

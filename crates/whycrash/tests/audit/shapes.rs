@@ -122,6 +122,16 @@ const GUARDS: &[Shape] = &[
     guarded("feature that builds on a present one", "FOR(\"fma\") static void fused(void) { real = __builtin_fma(real, real, real); }
         int main(void) { if (__builtin_cpu_supports(\"fma\")) fused(); return 0; }").on("sandybridge"),
     guarded("check that this CPU fails", AVX_CHECK_FOR_AVX2),
+    guarded("question through a pointer", "static int ask(int feature) { return feature == 5 && has_avx2(); } int (*asker)(int) = ask;
+        void work(void); int main(void) { if (asker(5)) work(); word = 2; return 0; }").with("-mavx2", WORK),
+    guarded("bit test far ahead", "void work(void); struct device { int features; };
+        APART struct device *make(void) { struct device *made = malloc(4); made->features = has_avx2() ? 0x30 : 0; return made; }
+        __attribute__((optimize(2))) APART _Bool has(struct device *device, int bits) { return (device->features & bits) == bits; }
+        int main(void) { if (has(make(), 0x30)) { if (word > 100) return 1; if (word < 2) return 2; if (word == 30) return 3;
+        if (word == 40) return 4; work(); } else plain(); return 0; }").with("-mavx2", WORK).flags("-fcf-protection=none"),
+    guarded("copied test", "void work(void); APART void set_up(int features) {
+        if (__builtin_expect(features & 1, 0)) plain(); if (__builtin_expect(features & 2, 0)) plain(); if (__builtin_expect(features & 4, 0)) work(); }
+        void api(void) { set_up(word); }").with("-mavx2 -fvisibility=hidden", WORK).flags(LIBRARY),
     guarded("exported kernel", "FOR(\"avx2\") void add_fast(void) { numbers = numbers + numbers; } void api(void) { plain(); }").flags(LIBRARY),
     guarded("checked provider", "void work(void); void api(void) { plain(); if (has_avx2()) work(); word = 2; }")
         .with("-mavx2 -fvisibility=hidden", WORK).flags(LIBRARY),
@@ -142,6 +152,8 @@ const FAULTS: &[Shape] = &[
         APART static void want(void) { wanted = 1; } APART static void step(void) { if (wanted) kernel(); else plain(); }
         APART void report(void) { word = has_avx2(); } int main(void) { want(); step(); return 0; }"),
     shape("vendor test", "may-crash", "unguarded", "int main(void) { unsigned a, b, c, d; __cpuid(0, a, b, c, d); if (b != 1) kernel(); return 0; }"),
+    shape("status of a call", "may-crash", "unguarded", "static int start(void *state) { return has_avx2(); } int (*starter)(void *) = start;
+        void work(void); int main(int count, char **words) { if (starter(words) == 0) work(); word = 2; return 0; }").with("-mavx2", WORK),
     shape("wrong builtin", "may-crash", "wrong-check", AVX_CHECK_FOR_AVX2).on("sandybridge"),
     shape("wrong bit", "may-crash", "wrong-check", "static int fast;
         CONSTRUCTOR detect(void) { unsigned a, b, c, d; __cpuid(1, a, b, c, d); fast = c >> 28 & 1; }
@@ -168,6 +180,9 @@ const HARMLESS: &[Shape] = &[
         int main(void) { unsigned a, b, c, d; __cpuid(1, a, b, c, d); if (c & bit_AVX) scale(); return 0; }"),
     shape("flush to zero", "compatible", "float-mode", "CONSTRUCTOR set(void) { __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040); }").flags(LIBRARY),
     shape("unmasked traps", "compatible", "float-mode", "int feenableexcept(int); CONSTRUCTOR set(void) { feenableexcept(4); }").flags("-shared -fPIC -lm"),
+    shape("unmasked x87 traps", "compatible", "float-mode", "CONSTRUCTOR set(void) { unsigned short mode = 0x1372; __asm__ volatile(\"fldcw %0\" :: \"m\"(mode)); }").flags(LIBRARY),
+    shape("x87 rounding", "compatible", "", "CONSTRUCTOR set(void) { unsigned short mode; __asm__ volatile(\"fnstcw %0\" : \"=m\"(mode));
+        mode &= ~0xc00; __asm__ volatile(\"fldcw %0\" :: \"m\"(mode)); }").flags(LIBRARY),
     shape("mode restored", "compatible", "", "CONSTRUCTOR set(void) { unsigned old = __builtin_ia32_stmxcsr();
         __builtin_ia32_ldmxcsr(old | 0x8040); plain(); __builtin_ia32_ldmxcsr(old); }").flags(LIBRARY),
     guarded("static C library", "int main(void) { return puts(\"hello\") < 0; }").flags("-static").on("core2"),
@@ -187,6 +202,8 @@ const ARM_SHAPES: &[Shape] = &[
     shape("atomics in main", "will-crash", "unavoidable", "void work(void); int main(void) { work(); return 0; }").with("-march=armv8.1-a", LSE),
     guarded("hwcap", "#include <sys/auxv.h>\n void work(void); int main(void) { if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) work(); return 0; }")
         .with("-march=armv8.2-a+dotprod", DOT),
+    guarded("vector length for a frame", CALLS_WORK).with("-march=armv8.2-a+sve", "void work(void) { if (word == 46) __asm__ volatile(\"cntd x0\" ::: \"x0\"); }").flags(LIBRARY),
+    shape("vector length", "may-crash", "unguarded", CALLS_WORK).with("-march=armv8.2-a+sve", "void work(void) { __asm__ volatile(\"cntd x0\" ::: \"x0\"); }").flags(LIBRARY),
     shape("wrong hwcap", "may-crash", "wrong-check", "#include <sys/auxv.h>\n void work(void);
         int main(void) { if (getauxval(AT_HWCAP) & HWCAP_CRC32) work(); return 0; }").with("-march=armv8.2-a+dotprod", DOT),
 ];
@@ -244,6 +261,31 @@ fn python_methods_are_followed_unless_the_module_refuses_to_load() {
         "-DREFUSES=0",
     );
     check_all(&[guarded("refusing module", module).with("-mavx2", WORK).flags(flags)], &X86, "-DREFUSES=1");
+}
+
+/// Each of 40 sources gives a function for the baseline, one for SSE4.1, and two more that `with_avx` builds for AVX.
+fn spread_sse4(with_avx: bool) -> PathBuf {
+    let copy =
+        |name: String, target: &str, work: &str| format!("FOR(\"{target}\") static void {name}(void) {{ {work}; }}\n");
+    let mut source = "APART static void report(void) { word = has_avx2(); }".to_owned();
+    for index in 0..40 {
+        let avx = if with_avx { "avx" } else { "sse2" };
+        source += &copy(format!("old{index}"), "sse2", &format!("real = {index}"));
+        source += &copy(format!("sse{index}"), "sse4.1", "__asm__ volatile(\"pinsrq $1, %rax, %xmm0\")");
+        source += &copy(format!("avx{index}"), avx, &format!("real = real * 3 + {index}"));
+        source += &copy(format!("wide{index}"), avx, &format!("real = real * 5 + {index}"));
+        source += &format!(
+            "static void (*table{index}[])(void) = {{old{index}, sse{index}, avx{index}, wide{index}}};
+                void api{index}(long level) {{ table{index}[level](); }}"
+        );
+    }
+    crate::build::build(&format!("{LIBRARY} -fno-toplevel-reorder"), &source)
+}
+
+#[test]
+fn copies_for_each_level_are_no_raised_baseline() {
+    assert_eq!(audit(&spread_sse4(true), "core2")["verdict"], "guarded");
+    assert_eq!(audit(&spread_sse4(false), "core2")["raised_baseline"], true);
 }
 
 #[test]

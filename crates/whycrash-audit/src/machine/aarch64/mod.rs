@@ -76,6 +76,8 @@ fn traits(word: u32) -> Traits {
         _ if word & !31 == WRITE_FPCR => Traits::FLOAT_MODE,
         _ if word & 0xffe0_001f == 0xd400_0001 => Traits::SYSTEM_CALL,
         _ if word & 0x3fe0_0000 == 0x0840_0000 => Traits::OLD_SCALAR,
+        // `cntb` to `cntd`, and `rdvl`.
+        _ if word & 0xff30_fc00 == 0x0420_e000 || word & 0xffff_f800 == 0x04bf_5000 => Traits::VECTOR_LENGTH,
         _ => Traits::empty(),
     }
 }
@@ -144,7 +146,7 @@ impl Decoder for Aarch64<'_> {
             Some(features) => features,
             None => return Step::from_tables(Arch::Aarch64, address, bytes),
         };
-        traits.set(Traits::DELIBERATE, !self.routine.contains_all(features));
+        traits.set(Traits::DELIBERATE, !self.routine.contains_all(features) && traits != Traits::VECTOR_LENGTH);
         Step { address, length: 4, flow, reference: self.reference(address, word, flow), features, traits }
     }
 

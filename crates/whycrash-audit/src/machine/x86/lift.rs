@@ -2,7 +2,7 @@
 
 use iced_x86::{ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use crate::machine::{Arithmetic, Condition, Operand, Operation, SCRATCH};
+use crate::machine::{Arithmetic, Condition, Operand, Operation, SCRATCH, mask_of};
 
 const TEMPORARY: Operand = Operand::Register(SCRATCH);
 const STACK_POINTER: Operand = Operand::Register(4);
@@ -42,9 +42,13 @@ fn operand(instruction: &Instruction, index: u32) -> Operand {
 fn width_of(instruction: &Instruction, index: u32) -> u8 {
     match instruction.op_kind(index) {
         OpKind::Register => instruction.op_register(index).size() as u8,
-        OpKind::Memory => instruction.memory_size().size().clamp(1, 64) as u8,
+        OpKind::Memory => width_in_memory(instruction),
         _ => width_of_destination(instruction),
     }
+}
+
+fn width_in_memory(instruction: &Instruction) -> u8 {
+    instruction.memory_size().size().clamp(1, 64) as u8
 }
 
 fn width_of_destination(instruction: &Instruction) -> u8 {
@@ -155,7 +159,7 @@ fn arithmetic(mnemonic: Mnemonic, first: Operand, second: Operand) -> Option<(Op
 fn lift_partial_logic(instruction: &Instruction, mask: u64, out: &mut Vec<Operation>) {
     let (register, width) = (operand(instruction, 0), width_of_destination(instruction));
     let shift = if is_high_byte(instruction.op0_register()) { 8 } else { 0 };
-    let part = (u64::MAX >> (64 - 8 * width)) << shift;
+    let part = mask_of(width) << shift;
     let mask = mask << shift & part;
     let (to, arithmetic, mask) = match instruction.mnemonic() {
         Mnemonic::Test => (TEMPORARY, Arithmetic::And, mask),
@@ -179,6 +183,7 @@ fn lift_other(instruction: &Instruction, information: &mut InstructionInfoFactor
         .filter_map(|used| Some((Operand::Register(number(used.register())?), used.access())));
     let explicit = (0..instruction.op_count()).filter(|&index| instruction.op_kind(index) == OpKind::Memory);
     let places = registers.chain(explicit.map(|index| (memory(instruction), information.op_access(index))));
+    let width = |place| if matches!(place, Operand::Memory { .. }) { width_in_memory(instruction) } else { 8 };
     let (then, otherwise) = (Operand::Unknown, Operand::Unknown);
     out.push(match instruction.rflags_read() {
         0 => Operation::Move { to: TEMPORARY, from: Operand::Unknown, width: 8 },
@@ -186,22 +191,12 @@ fn lift_other(instruction: &Instruction, information: &mut InstructionInfoFactor
     });
     for (place, access) in places.clone() {
         if matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite) {
-            let width = if matches!(place, Operand::Memory { .. }) {
-                instruction.memory_size().size().clamp(1, 64) as u8
-            } else {
-                8
-            };
-            out.push(compute(TEMPORARY, Arithmetic::Other, TEMPORARY, place, width));
+            out.push(compute(TEMPORARY, Arithmetic::Other, TEMPORARY, place, width(place)));
         }
     }
     for (place, access) in places {
         if matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite) {
-            let width = if matches!(place, Operand::Memory { .. }) {
-                instruction.memory_size().size().clamp(1, 64) as u8
-            } else {
-                8
-            };
-            out.push(Operation::Move { to: place, from: TEMPORARY, width });
+            out.push(Operation::Move { to: place, from: TEMPORARY, width: width(place) });
         }
     }
     if instruction.rflags_modified() != 0 {

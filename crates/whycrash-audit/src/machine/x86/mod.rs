@@ -1,77 +1,39 @@
 //! x86-64 steps.
 
+mod forms;
 mod lift;
+mod skim;
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use iced_x86::{
-    DecoderOptions, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register,
-};
+use forms::{FORMS, Form};
+use iced_x86::{DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
+use skim::Head;
 use whycrash_binary::image::{Format, Image};
-use whycrash_isa::{Arch, FeatureSet, x86};
+use whycrash_isa::Arch;
 
-use super::{Access, Decoder, Flow, Operation, Step, Traits, bytes_from};
+use super::{Access, Decoder, Flow, Operation, Passage, Step, Traits, bytes_from};
+
+/// When a number in an instruction is an address.
+struct Numbers {
+    /// The addresses that a plain number can stand for. Empty in position-independent code.
+    absolute: Range<u64>,
+    /// What the displacement of a Windows jump table counts from.
+    table_base: Option<u64>,
+}
 
 pub struct X86<'data> {
     decoder: iced_x86::Decoder<'data>,
     bytes: &'data [u8],
     start: u64,
+    /// The address of the latest step.
+    latest: u64,
+    /// The latest that was decoded.
     instruction: Instruction,
-    /// The addresses that a plain number can stand for. Empty in position-independent code.
-    absolute: Range<u64>,
-    /// What the displacement of a Windows jump table counts from.
-    table_base: Option<u64>,
-    deliberate: &'static [bool],
+    numbers: Numbers,
+    forms: &'static [Form],
     information: Option<InstructionInfoFactory>,
 }
-
-/// By mnemonic: whether it is kernel work, rather than what compilers scatter through ordinary code when they may.
-static DELIBERATE: LazyLock<Vec<bool>> = LazyLock::new(|| {
-    const ROUTINE: [&str; 34] = [
-        "mov",
-        "pxor",
-        "xorp",
-        "andp",
-        "andn",
-        "orp",
-        "zeroupper",
-        "pinsr",
-        "pextr",
-        "insert",
-        "extract",
-        "broadcast",
-        "pbroadcast",
-        "punpcklq",
-        "unpcklp",
-        "cvts",
-        "cvtts",
-        "cvtus",
-        "ptest",
-        "pcmpeq",
-        "blendv",
-        "shlx",
-        "shrx",
-        "sarx",
-        "rorx",
-        "mulx",
-        "bzhi",
-        "bls",
-        "bextr",
-        "popcnt",
-        "lzcnt",
-        "cmpxchg",
-        "fisttp",
-        "ahf",
-    ];
-    let is_deliberate = |mnemonic: Mnemonic| {
-        let name = format!("{mnemonic:?}").to_ascii_lowercase();
-        let name = name.strip_prefix('v').unwrap_or(&name);
-        let scalar = !name.starts_with('p') && (name.ends_with("ss") || name.ends_with("sd"));
-        !scalar && !ROUTINE.iter().any(|routine| name.starts_with(routine) || name[1..] == **routine)
-    };
-    Mnemonic::values().map(is_deliberate).collect()
-});
 
 /// Whether an instruction that starts with these bytes is one that compilers do not emit for user programs.
 fn is_implausible(bytes: &[u8]) -> bool {
@@ -89,43 +51,29 @@ fn is_implausible(bytes: &[u8]) -> bool {
 
 impl<'data> X86<'data> {
     pub fn new(image: &Image<'data>, start: u64) -> Self {
-        let bytes = image.bytes_at(start);
         let end = image.segments.last().filter(|_| image.position_dependent).map_or(0, |last| last.addresses.end);
+        let table_base = (image.format == Format::Pe).then_some(image.base);
+        Self::over(image.bytes_at(start), start, Numbers { absolute: image.base..end, table_base })
+    }
+
+    fn over(bytes: &'data [u8], start: u64, numbers: Numbers) -> Self {
         Self {
             decoder: iced_x86::Decoder::with_ip(64, bytes, start, DecoderOptions::NONE),
             bytes,
             start,
+            latest: start,
             instruction: Instruction::default(),
-            absolute: image.base..end,
-            table_base: (image.format == Format::Pe).then_some(image.base),
-            deliberate: &DELIBERATE,
+            numbers,
+            forms: &FORMS,
             information: None,
         }
     }
 
-    #[inline]
-    fn flow(&self) -> Flow {
-        let instruction = &self.instruction;
-        match instruction.flow_control() {
-            FlowControl::Next if instruction.mnemonic() == Mnemonic::Hlt => Flow::Trap,
-            FlowControl::Next | FlowControl::XbeginXabortXend => Flow::Next,
-            FlowControl::ConditionalBranch => Flow::Branch(instruction.near_branch_target()),
-            FlowControl::UnconditionalBranch => Flow::Jump(instruction.near_branch_target()),
-            FlowControl::Call if instruction.is_call_near() => Flow::Call(instruction.near_branch_target()),
-            FlowControl::Call => Flow::Next,
-            FlowControl::IndirectBranch => Flow::JumpIndirect,
-            FlowControl::IndirectCall => Flow::CallIndirect,
-            FlowControl::Return => Flow::Return,
-            FlowControl::Interrupt | FlowControl::Exception => Flow::Trap,
-        }
-    }
-
-    #[inline]
     fn reference(&self, step: &mut Step) {
         let instruction = &self.instruction;
         let address = instruction.memory_displacement64();
         let (base, index) = (instruction.memory_base(), instruction.memory_index());
-        if base == Register::RIP || (self.absolute.contains(&address) && step.flow == Flow::Next) {
+        if base == Register::RIP || (self.numbers.absolute.contains(&address) && step.flow == Flow::Next) {
             let access = match instruction.mnemonic() {
                 Mnemonic::Lea => Access::Address,
                 _ if index != Register::None || !matches!(base, Register::RIP | Register::None) => Access::Address,
@@ -138,11 +86,11 @@ impl<'data> X86<'data> {
             step.reference = Some((access, address));
         }
         if matches!(instruction.op1_kind(), OpKind::Immediate32 | OpKind::Immediate32to64)
-            && self.absolute.contains(&instruction.immediate32().into())
+            && self.numbers.absolute.contains(&instruction.immediate32().into())
             && instruction.mnemonic() == Mnemonic::Mov
         {
             step.reference = Some((Access::Address, instruction.immediate32().into()));
-        } else if let Some(table_base) = self.table_base
+        } else if let Some(table_base) = self.numbers.table_base
             && index != Register::None
             && instruction.memory_index_scale() == 4
             && table_base.wrapping_add(address) > step.address
@@ -152,64 +100,97 @@ impl<'data> X86<'data> {
         }
     }
 
-    #[inline]
-    fn traits(&self) -> Traits {
-        let instruction = &self.instruction;
-        let is_vector = |register: Register| (Register::XMM0..=Register::ZMM31).contains(&register);
-        if is_vector(instruction.op0_register()) || is_vector(instruction.op1_register()) {
-            return if instruction.encoding() == EncodingKind::Legacy {
-                Traits::OLD_VECTOR
-            } else {
-                Traits::NEW_VECTOR
-            };
-        }
-        match instruction.mnemonic() {
-            Mnemonic::Nop | Mnemonic::Int3 => Traits::PADDING,
-            Mnemonic::Cpuid => Traits::PROBE | Traits::CPUID,
-            Mnemonic::Xgetbv => Traits::PROBE | Traits::XGETBV,
-            Mnemonic::Rdsspq | Mnemonic::Rdsspd => Traits::PROBE,
-            Mnemonic::Syscall => Traits::SYSTEM_CALL,
-            Mnemonic::Ldmxcsr | Mnemonic::Vldmxcsr | Mnemonic::Fldcw | Mnemonic::Fldenv => Traits::FLOAT_MODE,
-            Mnemonic::Shl | Mnemonic::Shr | Mnemonic::Sar
-                if instruction.op1_register() == Register::CL && instruction.op0_register() >= Register::EAX =>
-            {
-                Traits::OLD_SCALAR
-            }
-            _ => Traits::empty(),
-        }
-    }
-}
-
-impl Decoder for X86<'_> {
-    #[inline]
-    fn step(&mut self, address: u64) -> Step {
-        let bytes = bytes_from(self.bytes, self.start, address);
+    fn decode(&mut self, address: u64) {
         if self.decoder.ip() != address {
+            let rest = bytes_from(self.bytes, self.start, address).len();
             self.decoder.set_ip(address);
-            self.decoder.set_position(self.bytes.len() - bytes.len()).expect("the position is within the bytes");
+            self.decoder.set_position(self.bytes.len() - rest).expect("the position is within the bytes");
         }
         self.decoder.decode_out(&mut self.instruction);
-        if self.instruction.is_invalid() {
+    }
+
+    #[inline(never)]
+    fn decoded_step(&mut self, address: u64) -> Step {
+        self.decode(address);
+        let (instruction, bytes) = (&self.instruction, bytes_from(self.bytes, self.start, address));
+        if instruction.is_invalid() {
             let step = Step::from_tables(Arch::X86_64, address, bytes);
             return if step.flow == Flow::Next { Step { flow: Flow::Unrecognised, ..step } } else { step };
         }
-        let mut features = x86::required_features(&self.instruction);
-        if self.instruction.mnemonic() == Mnemonic::Lzcnt {
-            features |= x86::misread_without(&self.instruction);
+        let form = &self.forms[instruction.code() as usize];
+        let (length, flow, features) = (instruction.len() as u8, form.flow(instruction), form.features);
+        let mut step = Step { address, length, flow, reference: None, features, traits: form.traits(instruction) };
+        if let Some(window) = bytes.first_chunk() {
+            let operands = [instruction.op0_kind(), instruction.op1_kind(), instruction.op2_kind()];
+            Head::new(window).learn(&step, operands.contains(&OpKind::Memory));
         }
-        let length = self.instruction.len() as u8;
-        let mut step = Step { address, length, flow: self.flow(), reference: None, features, traits: self.traits() };
         self.reference(&mut step);
         if is_implausible(bytes) {
             step.traits |= Traits::IMPLAUSIBLE;
         }
-        if features != FeatureSet::EMPTY && self.deliberate[self.instruction.mnemonic() as usize] {
-            step.traits |= Traits::DELIBERATE;
-        }
         step
+    }
+}
+
+impl Decoder for X86<'_> {
+    #[inline(always)]
+    fn step(&mut self, address: u64) -> Step {
+        self.latest = address;
+        if let Some(window) = bytes_from(self.bytes, self.start, address).first_chunk()
+            && let Some(step) = Head::new(window).step(address, &self.numbers)
+        {
+            return step;
+        }
+        self.decoded_step(address)
+    }
+
+    #[inline(always)]
+    fn pass_plain(&self, addresses: Range<u64>) -> Passage {
+        skim::pass_plain(bytes_from(self.bytes, self.start, addresses.start), addresses, &self.numbers)
     }
 
     fn lift(&mut self, operations: &mut Vec<Operation>) {
+        if self.instruction.ip() != self.latest || self.instruction.is_invalid() {
+            self.decode(self.latest);
+        }
         lift::lift(&self.instruction, self.information.get_or_insert_with(InstructionInfoFactory::new), operations);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every head with every ModRM byte, so that each lesson is tried on all the instructions that it stands for.
+    #[test]
+    fn skimming_agrees_with_decoding() {
+        const START: u64 = 0x40_0000;
+        let tails: [&[u8]; 3] = [&[0x25, 0, 0, 0x41, 0, 0xfe], &[0x88, 0, 0x41, 0, 0x80, 0xff], &[0; 6]];
+        let (mut skimmed, mut bytes) = (0, Vec::new());
+        for prefix in [&[][..], &[0x66], &[0xf2], &[0xf3]] {
+            for (rex, tail) in [&[][..], &[0x45], &[0x48], &[0x4f]].into_iter().zip(tails.into_iter().cycle()) {
+                for (escape, opcode) in (0..=255).flat_map(|opcode| [(&[][..], opcode), (&[0x0f], opcode)]) {
+                    let head = [prefix, rex, escape, &[opcode]].concat();
+                    bytes.clear();
+                    for modrm in 0..=255 {
+                        [&head[..], &[modrm], tail].into_iter().for_each(|part| bytes.extend_from_slice(part));
+                        bytes.resize(bytes.len().next_multiple_of(16), 0x11);
+                    }
+                    let mut decoder = X86::over(
+                        &bytes,
+                        START,
+                        Numbers { absolute: START..2 * START, table_base: rex.is_empty().then_some(START) },
+                    );
+                    for (address, window) in (START..).step_by(16).zip(bytes.as_chunks().0) {
+                        let decoded = decoder.decoded_step(address);
+                        if let Some(step) = Head::new(window).step(address, &decoder.numbers) {
+                            assert_eq!(step, decoded, "{window:02x?}");
+                            skimmed += 1;
+                        }
+                    }
+                }
+            }
+        }
+        assert!(skimmed > 500_000, "{skimmed}");
     }
 }
