@@ -16,7 +16,9 @@ const CONVINCING_BRANCHES: u32 = 2;
 /// The length of an x86 call or jump with a 32-bit displacement.
 const LONG_TRANSFER: u8 = 5;
 
-/// Says which instructions are wanted.
+const MAY_BE_WANTED: Traits = Traits::CPUID.union(Traits::XGETBV).union(Traits::FLOAT_MODE);
+
+/// Says which instructions are wanted. Each needs a feature, or has a trait of [`MAY_BE_WANTED`].
 pub type Classify<'a> = &'a (dyn Fn(&Step) -> Option<SiteKind> + Sync);
 
 /// Code that nothing was seen to lead to: a case of a switch, a landing pad, or a function that has no symbol.
@@ -144,6 +146,14 @@ impl<'a> Zone<'a> {
         self.covered.get((bit / 64) as usize).is_some_and(|word| word >> (bit % 64) & 1 == 0)
     }
 
+    /// The next address that an instruction covers, or else one at least 64 bytes on.
+    fn open_until(&self, address: u64) -> u64 {
+        let bit = address - self.start();
+        let word = |index: u64| u128::from(self.covered.get(index as usize).copied().unwrap_or(u64::MAX));
+        let ahead = (word(bit / 64 + 1) << 64 | word(bit / 64)) >> (bit % 64);
+        address.saturating_add(u64::from(ahead.trailing_zeros()).min(128 - bit % 64))
+    }
+
     fn stretch_at(&self, address: u64) -> Option<usize> {
         let index = self.stretches.partition_point(|stretch| stretch.addresses.end <= address);
         self.stretches.get(index)?.addresses.contains(&address).then_some(index)
@@ -191,6 +201,14 @@ impl<'a> Zone<'a> {
         let Stretch { addresses, whole, .. } = &self.stretches[index];
         let (mut settled, mut is_after_call) = (self.sites.len(), false);
         while address < addresses.end && self.is_open(address) {
+            let passed = decoder.pass_plain(address..addresses.end.min(self.open_until(address)));
+            if passed.instructions > 0 && !passed.traits.intersects(MAY_BE_WANTED) {
+                walk.instructions += passed.instructions;
+                (address, is_after_call) = (passed.end, false);
+                if address == addresses.end || !self.is_open(address) {
+                    break;
+                }
+            }
             let step = decoder.step(address);
             let is_odd = step.traits.contains(Traits::IMPLAUSIBLE);
             // What follows a call that does not return may be anything.

@@ -44,12 +44,20 @@ pub trait Printable: Serialize {
 /// Writes `result` to standard output.
 pub fn print(format: Format, result: &impl Printable) -> anyhow::Result<()> {
     let width = console::Term::stdout().size_checked().map(|(_, columns)| usize::from(columns));
-    print_with(|out| write(out, format, result, width))
+    match format {
+        // It has no colour, and looking for some takes as long as writing it.
+        Format::Json | Format::Ndjson => print_to(io::stdout().lock(), |out| write(out, format, result, width)),
+        _ => print_with(|out| write(out, format, result, width)),
+    }
 }
 
 /// Lends standard output to `write`. Colour is kept only for a terminal, and a reader that has gone is no error.
 pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, anstream::stdout().lock());
+    print_to(anstream::stdout().lock(), write)
+}
+
+fn print_to(stream: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, stream);
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write to standard output"),
