@@ -4,6 +4,9 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc;
+use std::thread;
 
 use whycrash_binary::compression::{Compression, MAGIC_LENGTH};
 
@@ -22,6 +25,7 @@ const HEAD_SIZE: u64 = 4 << 20;
 /// Section headers and a checksum may follow the last segment.
 const TAIL_SIZE: u64 = 16 << 20;
 const CHUNK_SIZE: usize = 256 << 10;
+const CHUNKS_IN_FLIGHT: usize = 8;
 const PAGE: [u8; 4096] = [0; 4096];
 
 /// Counts the bytes that are read.
@@ -58,21 +62,32 @@ fn copy(name: &str, mut input: impl Read, consumed: &Cell<u64>) -> Result<Source
     if let Some(size) = claimed.filter(|&size| size > LARGEST_STREAM) {
         return Err(too_large(format!("it claims {size} bytes, and the limit for a stream is {LARGEST_STREAM}")));
     }
-    let mut file = SparseFile::create().map_err(|cause| unreadable(while_spilling(&cause)))?;
-    while !chunk.is_empty() {
-        file.append(&chunk).map_err(|cause| unreadable(while_spilling(&cause)))?;
-        if claimed.is_none() && file.size > LARGEST_UNSIZED_STREAM {
-            return Err(too_large(format!("it has more than {LARGEST_UNSIZED_STREAM} bytes")));
+    let spilling = |cause| unreadable(while_spilling(&cause));
+    let mut file = SparseFile::create().map_err(spilling)?;
+    let (written, mut size) = (AtomicU64::new(0), 0);
+    // Writing takes half as long as decompressing, so another thread does it meanwhile.
+    thread::scope(|scope| {
+        let (sender, receiver) = mpsc::sync_channel::<Vec<u8>>(CHUNKS_IN_FLIGHT);
+        let writer = scope.spawn(|| receiver.into_iter().try_for_each(|chunk| file.append(&chunk, &written)));
+        while !chunk.is_empty() {
+            size += chunk.len() as u64;
+            if sender.send(std::mem::replace(&mut chunk, Vec::with_capacity(CHUNK_SIZE))).is_err() {
+                break;
+            }
+            if claimed.is_none() && size > LARGEST_UNSIZED_STREAM {
+                return Err(too_large(format!("it has more than {LARGEST_UNSIZED_STREAM} bytes")));
+            }
+            if written.load(Ordering::Relaxed) > consumed.get().saturating_mul(HIGHEST_RATIO).max(1 << 30) {
+                return Err(too_large(format!("it expands more than {HIGHEST_RATIO} times")));
+            }
+            if outcome.is_ok() && claimed.is_none_or(|claimed| size < claimed + TAIL_SIZE) {
+                outcome = input.by_ref().take(CHUNK_SIZE as u64).read_to_end(&mut chunk);
+            }
         }
-        if file.written > consumed.get().saturating_mul(HIGHEST_RATIO).max(1 << 30) {
-            return Err(too_large(format!("it expands more than {HIGHEST_RATIO} times")));
-        }
-        chunk.clear();
-        if outcome.is_ok() && claimed.is_none_or(|size| file.size < size + TAIL_SIZE) {
-            outcome = input.by_ref().take(CHUNK_SIZE as u64).read_to_end(&mut chunk);
-        }
-    }
-    file.file.set_len(file.size).map_err(|cause| unreadable(while_spilling(&cause)))?;
+        drop(sender);
+        writer.join().expect("writing does not panic").map_err(spilling)
+    })?;
+    file.file.set_len(file.size).map_err(spilling)?;
     let mut source = Source::new(name, file.file).map_err(unreadable)?;
     source.damage = outcome.err().map(|error| error.to_string());
     Ok(source)
@@ -85,7 +100,6 @@ fn while_spilling(cause: &io::Error) -> io::Error {
 struct SparseFile {
     file: File,
     size: u64,
-    written: u64,
 }
 
 impl SparseFile {
@@ -93,11 +107,11 @@ impl SparseFile {
         // /tmp is often held in memory.
         let on_disk =
             (cfg!(unix) && std::env::var_os("TMPDIR").is_none()).then(|| tempfile::tempfile_in(Path::new("/var/tmp")));
-        Ok(Self { file: on_disk.and_then(Result::ok).map_or_else(tempfile::tempfile, Ok)?, size: 0, written: 0 })
+        Ok(Self { file: on_disk.and_then(Result::ok).map_or_else(tempfile::tempfile, Ok)?, size: 0 })
     }
 
-    /// Leaves a hole for each page of zeros.
-    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+    /// Leaves a hole for each page of zeros, and adds the other bytes to `written`.
+    fn append(&mut self, bytes: &[u8], written: &AtomicU64) -> io::Result<()> {
         let is_zero: Vec<bool> = bytes.chunks(PAGE.len()).map(|page| page == &PAGE[..page.len()]).collect();
         let mut rest = bytes;
         for run in is_zero.chunk_by(|one, next| one == next) {
@@ -106,7 +120,7 @@ impl SparseFile {
             if !run[0] {
                 self.file.seek(SeekFrom::Start(self.size))?;
                 self.file.write_all(part)?;
-                self.written += part.len() as u64;
+                written.fetch_add(part.len() as u64, Ordering::Relaxed);
             }
             self.size += part.len() as u64;
         }

@@ -157,6 +157,19 @@ fn a_compressed_log_is_read() {
 }
 
 #[test]
+fn zeros_without_end_are_refused() {
+    let bomb = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&bomb, zstd::encode_all(&[0; 1 << 20][..], 1).unwrap().repeat(8 << 10)).unwrap();
+    for (path, trouble) in [(bomb.path(), "limit of 1073741824"), ("/dev/zero".as_ref(), "neither text")] {
+        let output = whycrash([path]);
+        assert!(
+            output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains(trouble),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
 fn a_closed_pipe_is_no_error_and_a_full_disk_is() {
     let run = |stdout: Stdio| {
         Command::new(env!("CARGO_BIN_EXE_whycrash"))
