@@ -87,7 +87,9 @@ fn levels(arch: Arch) -> impl Iterator<Item = &'static Model> {
 /// Starts at the oldest level, and adds what the file runs into until it runs into nothing.
 fn find_oldest_level(program: &Program<'_>, request: &Request<'_>) -> FileAudit {
     let arch = program.image.arch;
-    let (mut required, mut reasons) = (FeatureSet::EMPTY, Vec::new());
+    // Little-endian POWER began later than its first level.
+    let first = levels(arch).find(|level| arch == Arch::Ppc64le && level.name == "power8");
+    let (mut required, mut reasons) = (first.map_or(FeatureSet::EMPTY, |level| level.features), Vec::new());
     let in_levels: FeatureSet = levels(arch).map(|level| level.features).collect();
     loop {
         let level = levels(arch)
@@ -107,6 +109,9 @@ fn find_oldest_level(program: &Program<'_>, request: &Request<'_>) -> FileAudit 
                 _ => FeatureSet::EMPTY,
             };
         }
+        // Where the baseline itself is lacking, checks count for little, so what is newer still must be judged afresh.
+        let next = levels(arch).find(|level| level.features.intersects(found - required));
+        let found = next.map_or(found, |level| found & level.features);
         if required.contains_all(found) {
             audit.needs = Some(Needs {
                 oldest_level: level.map_or(arch.name(), |level| level.name).to_owned(),
@@ -117,7 +122,7 @@ fn find_oldest_level(program: &Program<'_>, request: &Request<'_>) -> FileAudit 
             return audit;
         }
         for mut finding in audit.findings.into_iter().filter(|finding| finding.kind != FindingKind::FloatMode) {
-            let own = FeatureSet::of(arch, &finding.features);
+            let own = FeatureSet::of(arch, &finding.features) & found;
             if !required.contains_all(own) {
                 (required, finding.kind) = (required | own, FindingKind::Requirement);
                 reasons.push(finding);

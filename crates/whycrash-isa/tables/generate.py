@@ -164,7 +164,8 @@ def s390x_encodings() -> Iterator[bytes]:
 def s390x(llvm_mc: str) -> Iterator[str]:
     yield "# features | opcode | mnemonics"
     found = disassemble([llvm_mc, "-triple=s390x", "-mcpu=arch15"], s390x_encodings())
-    samples = {(s390x_opcode(code), text.split()[0]): text for text, code in found}
+    # The first sample has no mask set. A later facility may give the same mnemonic a mask, which older machines ignore.
+    samples = {(s390x_opcode(code), text.split()[0]): text for text, code in reversed(list(found))}
     names = linux_names("s390x")
     rows: dict[tuple[int, str], list[str]] = defaultdict(list)
     for (opcode, mnemonic), need in zip(

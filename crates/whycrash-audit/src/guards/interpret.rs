@@ -125,6 +125,7 @@ impl Interpreter<'_> {
     fn cpuid(&mut self, state: &mut State) {
         let registers =
             [(0, CpuidRegister::Eax), (3, CpuidRegister::Ebx), (1, CpuidRegister::Ecx), (2, CpuidRegister::Edx)];
+        state.has_asked = true;
         let (leaf, subleaf) = (state.registers[0].clone(), state.registers[1].clone());
         for (number, register) in registers {
             let result = match (&leaf, &subleaf) {

@@ -125,13 +125,15 @@ pub struct State {
     pub path: Path,
     /// A bit for each register that has been set since the last call, and so may be an argument of the next.
     pub fresh: u64,
+    /// Whether the function has run CPUID on the way here.
+    pub has_asked: bool,
 }
 
 impl State {
     pub fn at_entry(convention: Convention) -> Self {
         let mut registers = std::array::from_fn(|_| Value::flag(Origin::Argument));
         registers[usize::from(convention.stack_pointer)] = Value::Stack(0);
-        Self { registers, slots: Vec::new(), flags: Flags::Unknown, path: Path::default(), fresh: 0 }
+        Self { registers, slots: Vec::new(), flags: Flags::Unknown, path: Path::default(), fresh: 0, has_asked: false }
     }
 
     pub fn load_slot(&self, offset: u64, width: u8) -> Value {
@@ -176,8 +178,10 @@ impl State {
     /// Takes in another way to the same place, and says whether anything changed.
     pub fn merge(&mut self, other: &Self, program: &Program<'_>) -> bool {
         let facts = self.path.facts & other.path.facts;
+        // The facts do not tell newer CPUs apart, and a function that ranks them gives each a number of its own.
+        let shared = if self.has_asked && facts.contains(Facts::OTHER_CPU) { Facts::NONE } else { facts };
         let ways = [self.path, other.path]
-            .map(|path| Way { facts: path.facts.without(facts), vague: path.vague_until.is_some() });
+            .map(|path| Way { facts: path.facts.without(shared), vague: path.vague_until.is_some() });
         let path = Path { facts, vague_until: self.path.vague_until.filter(|_| other.path.vague_until.is_some()) };
         let flags = match (self.flags, other.flags) {
             (one, other) if one == other => one,
@@ -187,6 +191,7 @@ impl State {
         let mut changed = std::mem::replace(&mut self.path, path) != path;
         changed |= std::mem::replace(&mut self.flags, flags) != flags;
         self.fresh |= other.fresh;
+        self.has_asked |= other.has_asked;
         let mut merge = |own: &mut Value, theirs: &Value| {
             if own != theirs {
                 let merged = own.merge(theirs, ways, program);

@@ -1,7 +1,7 @@
 //! s390x and ppc64le: facilities and control flow, with no data flow.
 
 use whycrash_binary::image::Image;
-use whycrash_isa::Arch;
+use whycrash_isa::{Arch, FeatureSet};
 
 use super::{Access, Decoder, Flow, Operation, Step, Traits, bytes_from, displaced};
 
@@ -31,6 +31,8 @@ fn describe_s390x(step: &mut Step, bytes: &[u8]) {
         [0x07, operands] if operands & 15 != 0 => step.flow = Flow::MayReturn,
         [0x0d, operands] if operands & 15 != 0 => step.flow = Flow::CallIndirect,
         [0x0a, _] => step.traits = Traits::SYSTEM_CALL,
+        // `ppa` only runs after a transaction has failed.
+        [0xb2, 0xe8, ..] => step.features = FeatureSet::named(Arch::S390x, "te"),
         [0xb2, 0xb0, ..] => step.traits = Traits::PROBE,
         [0xa7, mask, high, low] if mask & 15 == 4 => step.flow = branch(mask, near(high, low)),
         [0xa7, kind, high, low] if matches!(kind & 15, 6 | 7) => step.flow = Flow::Branch(near(high, low)),
@@ -60,11 +62,13 @@ fn describe_ppc64(step: &mut Step, word: u32) {
         (19, 16) if always => step.flow = Flow::Return,
         (19, 528) if always => step.flow = Flow::JumpIndirect,
         (19, 16 | 528) => step.flow = Flow::MayReturn,
+        // An older processor runs the newer forms of `mffs` as the plain one, and C libraries rely on that.
+        (63, 583) => step.features = FeatureSet::EMPTY,
         (17, _) => step.traits = Traits::SYSTEM_CALL,
         _ if word == 0x7fe0_0008 => step.flow = Flow::Trap,
         _ if word == 0x6000_0000 => step.traits = Traits::PADDING,
-        // `lwz` of the copy of AT_HWCAP or AT_HWCAP2 in the thread control block, as `__builtin_cpu_supports` does.
-        _ if word & 0xfc1f_fffb == 0x800d_8f98 => step.traits = Traits::PROBE,
+        // `lwz` or `ld` of the copies of AT_HWCAP and AT_HWCAP2 in the thread control block.
+        _ if word & 0xfc1f_fffb == 0x800d_8f98 || word & 0xfc1f_ffff == 0xe80d_8f98 => step.traits = Traits::PROBE,
         _ => {}
     }
 }
@@ -75,6 +79,8 @@ impl Decoder for Coarse<'_> {
         let mut step = Step::from_tables(self.arch, address, bytes);
         match bytes.get(..step.length.into()) {
             Some(bytes) if step.flow == Flow::Next && self.arch == Arch::S390x => describe_s390x(&mut step, bytes),
+            // It starts the traceback table at the end of a ppc64 function.
+            Some([0, 0, 0, 0]) => step.flow = Flow::Trap,
             Some(&[first, second, third, fourth]) if step.flow == Flow::Next => {
                 describe_ppc64(&mut step, u32::from_le_bytes([first, second, third, fourth]));
             }

@@ -26,10 +26,11 @@ pub fn is_built_for_avx(program: &Program<'_>) -> bool {
 
 /// The lacking features that the whole file was compiled for.
 pub fn raised_features(context: &Context<'_>) -> FeatureSet {
-    if context.is_all_lacking() {
-        return context.lacking;
-    }
     let (program, arch) = (context.program, context.program.image.arch);
+    if context.is_all_lacking() {
+        let routine = program.ids().filter(|&id| context.is_routine(id));
+        return routine.map(|id| program.function(id).features & context.lacking).collect();
+    }
     let candidates = context.lacking - context.families.new_vector - context.families.system;
     let is_holder = |&id: &FunctionId| {
         let function = program.function(id);

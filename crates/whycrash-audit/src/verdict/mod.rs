@@ -112,9 +112,10 @@ impl<'a> Context<'a> {
         for distance in 1..=2 {
             for id in self.program.ids().filter(|&id| self.distances[id as usize] == distance) {
                 let function = self.program.function(id);
-                if function.end - function.start <= LARGEST_WRAPPER
-                    && self.callers.of(id).len() <= MOST_CALLS_OF_WRAPPER
-                {
+                let is_thin = function.end - function.start <= LARGEST_WRAPPER
+                    && self.callers.of(id).len() <= MOST_CALLS_OF_WRAPPER;
+                // A kernel for AVX2 may well leave all that is newer than AVX to its helpers.
+                if is_thin || (function.traits.contains(Traits::NEW_VECTOR) && !self.built_for_avx) {
                     borders[id as usize] = self.nearer_callees(id).filter_map(|callee| borders[callee as usize]).max();
                 }
             }
@@ -141,9 +142,11 @@ impl<'a> Context<'a> {
         let facts = self.guards.checked(id, address)?;
         let picks_kernel = link.callee().is_none() && !self.is_routine(target);
         // Between two functions that the compiler has filled with the feature, no check is to be expected.
+        let has_avx = |id| self.program.function(id).traits.contains(Traits::NEW_VECTOR);
+        let steps_up = self.distances[id as usize] != 0 || (has_avx(target) && !has_avx(id) && !self.built_for_avx);
         let border = self.borders[target as usize]
             .map(|border| if picks_kernel { Closeness::Distant } else { border })
-            .filter(|&border| border == Closeness::Distant || self.distances[id as usize] != 0);
+            .filter(|&border| border == Closeness::Distant || steps_up);
         border.is_none_or(|border| self.guards.shape_before(id, address) < border).then_some(facts)
     }
 

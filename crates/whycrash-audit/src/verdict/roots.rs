@@ -129,8 +129,11 @@ fn is_method(image: &Image<'_>, name: Target, slot: u64) -> bool {
     /// The `METH_*` flags that say how arguments are passed, and all of them.
     const CONVENTIONS: u64 = 0x8d;
     const METHOD_FLAGS: u64 = 0x2ff;
+    const LONGEST_NAME: usize = 256;
     let is_text = |address: u64| {
-        image.code_at(address).is_none() && image.bytes_at(address).first().is_some_and(u8::is_ascii_graphic)
+        let bytes = image.bytes_at(address);
+        let length = bytes.iter().take(LONGEST_NAME).take_while(|byte| byte.is_ascii_graphic()).count();
+        image.code_at(address).is_none() && length > 0 && bytes.get(length) == Some(&0)
     };
     image.word_at(slot + 8).is_some_and(|flags| flags & CONVENTIONS != 0 && flags & !METHOD_FLAGS == 0)
         && image.pointer_at(slot + 8).is_none()

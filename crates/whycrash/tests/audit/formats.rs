@@ -107,3 +107,15 @@ fn s390x_and_ppc64le_by_level() {
         assert_eq!(audit_with(&built(newer), &[]).1["files"][0]["oldest_level"], newer);
     }
 }
+
+/// They hold traceback tables, system calls chosen by HWCAP, lock elision, and instructions with later forms.
+#[test]
+#[ignore = "needs libc6-dev-s390x-cross and libc6-dev-ppc64el-cross"]
+fn system_libraries_of_s390x_and_ppc64le_need_only_their_baseline() {
+    for (folder, level) in [("/usr/s390x-linux-gnu/lib", "z13"), ("/usr/powerpc64le-linux-gnu/lib", "power8")] {
+        for name in ["libc.so.6", "libm.so.6", "libgcc_s.so.1"] {
+            let path = PathBuf::from(folder).join(name);
+            assert_eq!(audit_with(&path, &["--cpu", level]).0, 0, "{path:?}");
+        }
+    }
+}

@@ -101,3 +101,14 @@ fn explain_is_told_how_an_instruction_is_guarded() {
     let wrong = check("int main(void) { if (__builtin_cpu_supports(\"avx\")) kernel(); return 0; }");
     assert_eq!(wrong, Check::OtherFeature(vec![whycrash_model::Feature::new("avx")]));
 }
+
+#[test]
+fn a_raised_baseline_does_not_make_checked_kernels_required() {
+    let source = "FOR(\"avx512f\") static void wide(void) { __asm__ volatile(\"vmovdqa64 %zmm0, %zmm1\"); }
+        struct context { long size; int wide; }; APART static void report(void) { word = has_avx2(); }
+        void api(struct context *context) { if (context->wide) wide(); else plain(); word = 1; }";
+    let library = crate::build::build("-shared -fPIC -mavx2", source);
+    let file = crate::audit_with(&library, &[]).1["files"][0].take();
+    assert_eq!(file["oldest_level"], "x86-64-v3");
+    assert_eq!(file["optional_features"][0], "avx512f");
+}

@@ -132,6 +132,16 @@ const GUARDS: &[Shape] = &[
     guarded("copied test", "void work(void); APART void set_up(int features) {
         if (__builtin_expect(features & 1, 0)) plain(); if (__builtin_expect(features & 2, 0)) plain(); if (__builtin_expect(features & 4, 0)) work(); }
         void api(void) { set_up(word); }").with("-mavx2 -fvisibility=hidden", WORK).flags(LIBRARY),
+    guarded("level among newer CPUs", "static volatile int level; void work(void);
+        APART static int rank(void) { unsigned a, b, c, d; if (!has_avx2()) return 0; __cpuid_count(7, 0, a, b, c, d);
+        if (!(b & bit_BMI2)) return 0; if (b & bit_AVX512F) { word = 3; return 2; } word = 4; return 1; }
+        CONSTRUCTOR detect(void) { level = rank(); } int main(void) { if (level) work(); return 0; }").with("-mavx2", WORK),
+    guarded("large kernel with a newer helper", "struct context { long size; int fast; };
+        FOR(\"avx2\") static void helper(void) { numbers = numbers * numbers; }
+        FOR(\"avx\") static void large(void) { real = real * 7; __asm__ volatile(\".skip 1100, 0x90\"); helper(); word = 1; }
+        APART struct context *make(void) { struct context *made = malloc(16); made->fast = has_avx2(); return made; }
+        APART void run(struct context *context) { if (context->fast) large(); else plain(); }
+        int main(void) { run(make()); return 0; }").on("sandybridge"),
     guarded("exported kernel", "FOR(\"avx2\") void add_fast(void) { numbers = numbers + numbers; } void api(void) { plain(); }").flags(LIBRARY),
     guarded("checked provider", "void work(void); void api(void) { plain(); if (has_avx2()) work(); word = 2; }")
         .with("-mavx2 -fvisibility=hidden", WORK).flags(LIBRARY),

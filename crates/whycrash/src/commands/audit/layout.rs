@@ -14,6 +14,8 @@ const FILES_IN_FULL: usize = 5;
 const MOST_ROWS: usize = 20;
 const MOST_FEATURES: usize = 10;
 const LONGEST_NAME: usize = 60;
+/// A call path with more characters loses its middle.
+const LONGEST_PATH: usize = 100;
 
 pub fn document(audit: &Audit, all: bool) -> Document {
     let mut files: Vec<&FileAudit> = audit.files.iter().collect();
@@ -112,7 +114,7 @@ fn verdict(file: &FileAudit) -> Block {
             (Tone::Bad, format!("loading or starting it runs into instructions that this CPU lacks ({unguarded})"))
         }
         Verdict::MayCrash if file.raised_baseline => {
-            (Tone::Bad, format!("the whole file is built for a newer CPU ({unguarded})"))
+            (Tone::Bad, format!("the whole file is built for a newer CPU, and can run into {unguarded}"))
         }
         Verdict::MayCrash => (Tone::Bad, format!("it can run into instructions that this CPU lacks ({unguarded})")),
         Verdict::Unknown => (Tone::Doubtful, "it can reach code that cannot be decoded".to_owned()),
@@ -146,10 +148,12 @@ fn file_blocks(file: &FileAudit, cpu: Option<&str>, limit: usize) -> Vec<Block> 
     let title = cpu.map_or_else(|| format!("{} ({})", file.path, file.arch), |cpu| format!("{} on {cpu}", file.path));
     let mut blocks = vec![Block::Title(title), verdict(file)];
     let is_warning = |finding: &Finding| finding.kind >= FindingKind::WrongResult;
-    let constructors =
-        file.findings.iter().filter(|finding| finding.root == Some(Root::Constructor) && !is_warning(finding));
-    let limit = if limit == FINDINGS_OF_ONE { limit.max(constructors.count().min(MOST_CONSTRUCTORS)) } else { limit };
-    let (warnings, faults): (Vec<_>, Vec<_>) = file.findings.iter().partition(|finding| is_warning(finding));
+    let (warnings, mut faults): (Vec<_>, Vec<_>) = file.findings.iter().partition(|finding| is_warning(finding));
+    let is_at_load = |finding: &Finding| finding.root == Some(Root::Constructor);
+    faults.sort_by_key(|finding| (finding.kind, !is_at_load(finding)));
+    let constructors = faults.iter().filter(|finding| is_at_load(finding)).count().min(MOST_CONSTRUCTORS);
+    // No list of places helps where the fix is one flag for the whole file.
+    let limit = if limit == FINDINGS_OF_ONE && !file.raised_baseline { limit.max(constructors) } else { limit };
     let shown: Vec<Item> = faults
         .iter()
         .take(limit)
@@ -198,7 +202,10 @@ fn item(finding: &Finding) -> Item {
     let mut text = finding.summary.clone();
     text[..1].make_ascii_uppercase();
     text.extend(finding.instruction.as_ref().map(|instruction| format!(": `{instruction}`")));
-    let path: Vec<_> = finding.call_path.iter().map(|name| shortened(name)).collect();
+    let mut path: Vec<_> = finding.call_path.iter().map(|name| shortened(name)).collect();
+    while path.len() > 3 && path.iter().map(String::len).sum::<usize>() > LONGEST_PATH {
+        path.splice(1..3, ["...".to_owned()]);
+    }
     text.extend((!path.is_empty()).then(|| format!(" in `{}`", path.join(" > "))));
     let line = finding
         .file
