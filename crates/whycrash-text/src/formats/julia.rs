@@ -27,12 +27,14 @@ const JULIA: Producer = Producer::Runtime(RuntimeKind::Julia);
 
 /// `signal (11): Segmentation fault`, `[pid] signal (11.1): ...`, or `[pid] signal 11 (1): ...` with the `si_code`.
 fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let numbers = hit.before.rsplit_once("signal ")?.1;
+    let (lead, numbers) = hit.lead().rsplit_once("signal ")?;
     numbers.bytes().all(|byte| byte.is_ascii_digit() || b" (.-".contains(&byte)).then_some(())?;
     let signal = signals::leading(&hit.onward["): ".len()..])?;
     let code = numbers.after(".").or_else(|| numbers.after(" (")).and_then(|code| code.parse().ok());
     draft.join_before_signal(JULIA);
-    draft.crash.process.id = hit.before.between("[", "] signal").and_then(|pid| pid.parse().ok());
+    let (lead, pid) = lead.strip_suffix("] ").and_then(|lead| lead.rsplit_once('[')).unwrap_or((lead, ""));
+    draft.stream.learn_prefix(lead);
+    draft.crash.process.id = pid.parse().ok();
     // Only Linux leaves the number off the description.
     let code = code
         .filter(|_| !hit.after.contains(": ") && draft.code().is_none())

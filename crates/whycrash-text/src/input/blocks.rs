@@ -1,13 +1,11 @@
-//! Cuts an input into blocks of text that end with a line.
+//! Cuts an input into blocks that end with a line. They are UTF-8, but unchecked, since most of a log is never read.
 
 use std::io::{self, ErrorKind, Read};
 
-use encoding_rs::Decoder;
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use memchr::memrchr;
 
-/// Bytes read at a time. They stay in the cache while they are decoded.
-const CHUNK: usize = 128 << 10;
-/// The least text in a block, unless the input ends.
+/// Bytes read at a time. They stay in the cache while they are searched.
 pub(super) const BLOCK: usize = 256 << 10;
 /// A longer line is cut into blocks.
 const MAX_LINE: usize = 2 << 20;
@@ -15,54 +13,56 @@ const MAX_LINE: usize = 2 << 20;
 pub(super) const OVERLAP: usize = 2 << 10;
 
 pub(super) struct Blocks<Input> {
-    input: Input,
-    decoder: Decoder,
-    bytes: Vec<u8>,
+    input: DecodeReaderBytes<Input, Vec<u8>>,
     /// The start of the next block.
-    rest: String,
+    rest: Vec<u8>,
     pub has_ended: bool,
-}
-
-/// The nearest start of a character at or before `place`.
-pub(super) fn boundary(text: &str, place: usize) -> usize {
-    (0..=place.min(text.len())).rfind(|&start| text.is_char_boundary(start)).unwrap_or(0)
 }
 
 impl<Input: Read> Blocks<Input> {
     pub fn new(input: Input) -> Self {
-        let decoder = encoding_rs::UTF_8.new_decoder();
-        Self { input, decoder, bytes: vec![0; CHUNK], rest: String::new(), has_ended: false }
+        let input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        Self { input, rest: Vec::new(), has_ended: false }
     }
 
     /// The next block, in the memory of `text`. It ends with a line feed, unless its line goes on.
-    pub fn next(&mut self, mut text: String) -> io::Result<String> {
-        text.clone_from(&self.rest);
-        let mut searched = 0;
+    pub fn next(&mut self, mut text: Vec<u8>) -> io::Result<Vec<u8>> {
+        let mut start = self.rest.len();
+        text.resize(start + BLOCK, 0);
+        text[..start].copy_from_slice(&self.rest);
         loop {
-            let count = match self.input.read(&mut self.bytes) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                result => result?,
-            };
-            self.has_ended = count == 0;
-            text.reserve_exact(self.decoder.max_utf8_buffer_length(count).unwrap_or(CHUNK));
-            let _ = self.decoder.decode_to_string(&self.bytes[..count], &mut text, self.has_ended);
-            if self.has_ended {
-                text.push('\n');
+            let count = self.fill(&mut text[start..])?;
+            if count < BLOCK {
+                self.has_ended = true;
+                text.truncate(start + count);
+                text.push(b'\n');
                 return Ok(text);
             }
-            if text.len() < BLOCK {
-                continue;
-            }
-            if let Some(newline) = memrchr(b'\n', &text.as_bytes()[searched..]) {
-                text[searched + newline + 1..].clone_into(&mut self.rest);
-                text.truncate(searched + newline + 1);
+            if let Some(newline) = memrchr(b'\n', &text[start..]) {
+                text[start + newline + 1..].clone_into(&mut self.rest);
+                text.truncate(start + newline + 1);
                 return Ok(text);
             }
             if text.len() > MAX_LINE {
-                text[boundary(&text, text.len() - OVERLAP)..].clone_into(&mut self.rest);
+                text[text.len() - OVERLAP..].clone_into(&mut self.rest);
                 return Ok(text);
             }
-            searched = text.len();
+            start = text.len();
+            text.resize(start + BLOCK, 0);
         }
+    }
+
+    /// Returns how much of `room` was filled, which is all of it unless the input ends.
+    fn fill(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < room.len() {
+            match self.input.read(&mut room[filled..]) {
+                Ok(0) => break,
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(filled)
     }
 }

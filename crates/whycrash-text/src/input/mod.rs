@@ -5,14 +5,14 @@ mod margin;
 mod sieve;
 
 use std::io::{self, Read};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, TrySendError};
 use std::{panic, thread};
 
 use memchr::{memchr, memchr_iter, memrchr};
 use whycrash_model::Crash;
 
 use crate::session::Session;
-use blocks::{Blocks, OVERLAP, boundary};
+use blocks::{Blocks, OVERLAP};
 pub(crate) use sieve::SHORTEST_LONG_CUE;
 use sieve::SIEVE;
 
@@ -26,24 +26,31 @@ const LEAD: usize = 256;
 /// Reads the pieces of evidence in `input`.
 pub(crate) fn read(input: impl Read, name: &str) -> io::Result<Vec<Crash>> {
     let mut blocks = Blocks::new(input);
-    let first = blocks.next(String::new())?;
+    let first = blocks.next(Vec::new())?;
     if blocks.has_ended && first.len() <= PASTE_BYTES {
-        return Ok(read_paste(&first, name));
+        return Ok(read_paste(&String::from_utf8_lossy(&first), name));
     }
-    // Reading and decoding a large log takes as long as searching it, so the two run side by side.
-    let (full, to_search) = mpsc::sync_channel::<String>(4);
+    // One thread reads the input and the other reads the reports. Whichever has time searches a block for cues.
+    let (full, to_search) = mpsc::sync_channel::<(Vec<u8>, Option<Vec<usize>>)>(4);
     let (searched, empty) = mpsc::channel();
     thread::scope(|scope| {
         let searcher = thread::Builder::new().spawn_scoped(scope, move || {
             let mut log = Log { session: Session::new(name), number: 1, offset: 0 };
-            for block in to_search {
-                log.feed(&block);
+            for (block, cues) in to_search {
+                log.feed(&block, &cues.unwrap_or_else(|| SIEVE.find_all(&block)));
                 let _ = searched.send(block);
             }
             log.session.finish()
         })?;
+        let pass_on = |block| match full.try_send((block, None)) {
+            Err(TrySendError::Full((block, _))) => {
+                let cues = SIEVE.find_all(&block);
+                full.send((block, Some(cues))).is_ok()
+            }
+            sent => sent.is_ok(),
+        };
         let mut block = first;
-        while full.send(block).is_ok() && !blocks.has_ended {
+        while pass_on(block) && !blocks.has_ended {
             block = blocks.next(empty.try_recv().unwrap_or_default())?;
         }
         drop(full);
@@ -76,24 +83,22 @@ struct Log {
 }
 
 impl Log {
-    fn feed(&mut self, text: &str) {
-        let bytes = text.as_bytes();
-        let cues = SIEVE.find_all(text);
+    fn feed(&mut self, text: &[u8], cues: &[usize]) {
         let cues_from = |start: usize| &cues[cues.partition_point(|&cue| cue < start)..];
         let mut start = 0;
         while start < text.len() {
             let is_awake = self.offset.saturating_add(start) < PASTE_BYTES || self.session.is_awake();
             if !is_awake {
                 let next = cues_from(start).first().map_or(text.len(), |&cue| {
-                    memrchr(b'\n', &bytes[start..cue]).map_or(start, |newline| start + newline + 1)
+                    memrchr(b'\n', &text[start..cue]).map_or(start, |newline| start + newline + 1)
                 });
                 if next > start {
                     self.session.skip();
-                    self.number += memchr_iter(b'\n', &bytes[start..next]).count() as u64;
+                    self.number += memchr_iter(b'\n', &text[start..next]).count() as u64;
                     start = next;
                 }
             }
-            let Some(end) = memchr(b'\n', &bytes[start..]).map(|newline| start + newline) else {
+            let Some(end) = memchr(b'\n', &text[start..]).map(|newline| start + newline) else {
                 // The cues near the end are read with the next block, which has what follows them.
                 self.feed_excerpts(text, start, text.len().saturating_sub(OVERLAP - LEAD), cues_from(start));
                 break;
@@ -101,7 +106,7 @@ impl Log {
             if end - start > LONG_LINE && !self.session.is_awake() {
                 self.feed_excerpts(&text[..end], start, end, cues_from(start));
             } else {
-                self.session.feed(&text[start..end], self.number);
+                self.feed_line(&text[start..end]);
             }
             self.number += 1;
             start = end + 1;
@@ -109,15 +114,19 @@ impl Log {
         self.offset = self.offset.saturating_add(text.len());
     }
 
+    fn feed_line(&mut self, line: &[u8]) {
+        self.session.feed(&String::from_utf8_lossy(line), self.number);
+    }
+
     /// Reads the parts of a line around those of `cues` that start before `limit`.
-    fn feed_excerpts(&mut self, text: &str, line_start: usize, limit: usize, cues: &[usize]) {
+    fn feed_excerpts(&mut self, text: &[u8], line_start: usize, limit: usize, cues: &[usize]) {
         let mut read_up_to = line_start;
         for &cue in cues.iter().take_while(|&&cue| cue < limit) {
             // A cue near the end of one part begins the next, so that what follows it is not cut off.
             if cue + OVERLAP / 2 >= read_up_to {
-                let start = boundary(text, cue.saturating_sub(LEAD)).max(line_start);
-                read_up_to = boundary(text, cue + OVERLAP - LEAD);
-                self.session.feed(&text[start..read_up_to], self.number);
+                let start = cue.saturating_sub(LEAD).max(line_start);
+                read_up_to = text.len().min(cue + OVERLAP - LEAD);
+                self.feed_line(&text[start..read_up_to]);
             }
         }
     }

@@ -15,8 +15,9 @@ const WORD: usize = 8;
 /// The distance between the words that are looked up.
 const STRIDE: usize = 4;
 pub(crate) const SHORTEST_LONG_CUE: usize = WORD + STRIDE - 1;
-/// Every shorter opening cue holds one of these. A SIMD search runs at full speed for up to eight.
-const SHORT_MARKS: [&str; 8] = ["SIG", "Killed", "Abort", "Bus error", "panic: ", ".exe, ", "[BUG] ", "ASSERT"];
+/// Every shorter opening cue holds one of these. A SIMD search runs at full speed for up to eight, if their first three
+/// bytes are rare.
+const SHORT_MARKS: [&str; 8] = ["SIG", "Killed", "Abort", "Bus error", "panic: ", "xe, ", "[BUG] ", "ASSERT"];
 const SLOT_BITS: u32 = 18;
 
 pub(super) static SIEVE: LazyLock<Sieve> =
@@ -67,9 +68,8 @@ impl Sieve {
     }
 
     /// Places in or at the start of cues, in order.
-    pub(super) fn find_all(&self, text: &str) -> Vec<usize> {
+    pub(super) fn find_all(&self, text: &[u8]) -> Vec<usize> {
         const RUN: usize = 8 * STRIDE;
-        let text = text.as_bytes();
         let mut found: Vec<usize> = self.short_marks.find_iter(text).map(|found| found.start()).collect();
         let slots = &*self.slots;
         let mut run_start = 0;
@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn finds_every_opening_cue_at_every_alignment() {
         let is_found = |cue: &str, lead: usize, tail: usize| {
-            let found = SIEVE.find_all(&format!("{}{cue}{}", "~".repeat(lead), "~".repeat(tail)));
+            let found = SIEVE.find_all(format!("{}{cue}{}", "~".repeat(lead), "~".repeat(tail)).as_bytes());
             found.iter().any(|start| (lead..lead + cue.len()).contains(start))
         };
         let opening = CUES.iter().filter(|(_, cue)| cue.opens).map(|(_, cue)| cue.text);
