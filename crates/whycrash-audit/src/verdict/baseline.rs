@@ -14,6 +14,8 @@ const AVX_SHARE: f64 = 0.9;
 const FEWEST_FUNCTIONS: usize = 10;
 const RAREST: usize = 500;
 const FEWEST_SLICES: u32 = 10;
+/// So many functions on either side may come from the same source file.
+const NEIGHBOURS: usize = 32;
 
 /// Whether nearly every function that touches vector registers uses the AVX encodings.
 pub fn is_built_for_avx(program: &Program<'_>) -> bool {
@@ -32,18 +34,22 @@ pub fn raised_features(context: &Context<'_>) -> FeatureSet {
         return routine.map(|id| program.function(id).features & context.lacking).collect();
     }
     let candidates = context.lacking - context.families.new_vector - context.families.system;
+    // Sources that are compiled once for each kind of CPU are all over the file too, but beside their copies for AVX.
+    let is_beside_avx = |id: FunctionId| {
+        let mut neighbours =
+            program.functions.iter().skip((id as usize).saturating_sub(NEIGHBOURS)).take(2 * NEIGHBOURS);
+        !context.built_for_avx && neighbours.any(|function| function.traits.contains(Traits::NEW_VECTOR))
+    };
     let is_holder = |&id: &FunctionId| {
         let function = program.function(id);
         function.features.intersects(candidates)
             && !function.traits.contains(Traits::NEW_VECTOR)
             && context.guards.gates(id).is_none()
+            && !is_beside_avx(id)
     };
     let holders: Vec<FunctionId> = program.ids().filter(is_holder).collect();
     let used: FeatureSet = holders.iter().map(|&id| program.function(id).features & candidates).collect();
-    // Sources that are compiled once for each kind of CPU are all over the file too, but so are their copies for AVX.
-    let is_copy = |&id: &FunctionId| program.function(id).traits.contains(Traits::NEW_VECTOR) && context.is_routine(id);
-    let copies = if context.built_for_avx { 0 } else { program.ids().filter(is_copy).count() };
-    let fewest = FEWEST_FUNCTIONS.max(copies).max(program.functions.len() / RAREST);
+    let fewest = FEWEST_FUNCTIONS.max(program.functions.len() / RAREST);
     let is_widespread = |feature: &FeatureSet| {
         let own = holders.iter().filter(|&&id| program.function(id).features.intersects(*feature));
         let (routine, deliberate): (Vec<FunctionId>, Vec<FunctionId>) = own.partition(|&&id| context.is_routine(id));

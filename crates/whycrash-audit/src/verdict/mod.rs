@@ -142,7 +142,7 @@ impl<'a> Context<'a> {
         let facts = self.guards.checked(id, address)?;
         let picks_kernel = link.callee().is_none() && !self.is_routine(target);
         // Between two functions that the compiler has filled with the feature, no check is to be expected.
-        let has_avx = |id| self.program.function(id).traits.contains(Traits::NEW_VECTOR);
+        let has_avx = |id| self.program.function(id).features.intersects(self.families.new_vector);
         let steps_up = self.distances[id as usize] != 0 || (has_avx(target) && !has_avx(id) && !self.built_for_avx);
         let border = self.borders[target as usize]
             .map(|border| if picks_kernel { Closeness::Distant } else { border })

@@ -130,11 +130,10 @@ impl Walker<'_> {
                 }
                 (To::Data(access, address), _)
                     if self.pointers == Pointers::All
-                        && (access == Access::Address || (access == Access::Read && !chooses)) =>
+                        && (access == Access::Address || (access == Access::Read && !chooses))
+                        && context.guards.checked(id, program.function(id).start + u64::from(link.site)).is_some() =>
                 {
-                    if context.guards.checked(id, program.function(id).start + u64::from(link.site)).is_some() {
-                        self.expand_table(access, address, Visit { facts: Facts::NONE, ..onward });
-                    }
+                    self.expand_table(access, address, Visit { facts: Facts::NONE, ..onward });
                 }
                 _ => {}
             }
