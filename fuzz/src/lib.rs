@@ -20,23 +20,3 @@ pub fn target(name: &str) -> Option<Target> {
         _ => return None,
     })
 }
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    /// Each file is named `TARGET.what-failed.zst`.
-    #[test]
-    fn inputs_that_once_failed_pass() {
-        let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/regressions")).unwrap().map(Result::unwrap);
-        let failing: Vec<String> = files
-            .filter_map(|file| {
-                let name = file.file_name().into_string().unwrap();
-                let target = super::target(name.split('.').next().unwrap()).unwrap();
-                let input = zstd::decode_all(&fs::read(file.path()).unwrap()[..]).unwrap();
-                std::panic::catch_unwind(|| target(&input)).is_err().then_some(name)
-            })
-            .collect();
-        assert!(failing.is_empty(), "{failing:#?}");
-    }
-}

@@ -6,6 +6,7 @@ use whycrash_model::{
 };
 
 use crate::case::frames::{is_helper, is_system_module};
+use crate::case::values::NULL_PAGE;
 use crate::case::{Case, is_runtime_module};
 use crate::finding::Finding;
 use crate::signature;
@@ -39,7 +40,14 @@ pub(crate) fn assemble(case: &Case, finding: Finding) -> Report {
 }
 
 pub(crate) fn add_registers_and_modules(case: &Case, report: &mut Report) {
-    let shown = |(name, value): (&str, u64)| Some((name.to_owned(), public(case, Some(value))?));
+    // Any other value may be a piece of a key.
+    let is_shown = |value: u64| {
+        !case.hides_data()
+            || value < NULL_PAGE
+            || case.is_mapped(value)
+                && !value.to_le_bytes()[..4].iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
+    };
+    let shown = |(name, value): (&str, u64)| is_shown(value).then(|| (name.to_owned(), Address(value)));
     report.fault.registers = case.pointer_registers().filter_map(|register| shown(register.value)).collect();
     let listed = |module: &Module| ModuleReport {
         name: module.name().to_owned(),

@@ -89,7 +89,7 @@ pub struct FaultReport {
     /// The instructions around it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disassembly: Vec<CodeLine>,
-    /// The general registers, but for those that look like text. They are listed with `--all-threads`.
+    /// The general registers, with `--all-threads`. Of a dump, only small integers and pointers unless `--show-data`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub registers: BTreeMap<String, Address>,
 }

@@ -1,7 +1,7 @@
 use whycrash_diagnose::Diagnoser;
 use whycrash_model::*;
 
-use crate::builder::{Facts, fault, signal};
+use crate::builder::{Facts, SP, fault, signal};
 
 const SECRET: u64 = u64::from_le_bytes(*b"hunter42");
 
@@ -39,4 +39,16 @@ fn text_that_ran_as_code_is_not_disassembled() {
 #[test]
 fn an_ordinary_address_is_shown() {
     from_dump(fault(Signal::Segv, FaultCode::Unmapped, 0x5561_4142_9344)).mentions("0x556141429344");
+}
+
+#[test]
+fn a_dumps_registers_are_listed_only_if_they_cannot_be_a_key() {
+    let facts = signal(Signal::Segv).usual_mappings().register("rax", 0x18).register("rsp", SP);
+    let crash = facts.register("rbx", 0x9f83_c1d2_e4b5_a697).with(|crash| crash.holds_private_data = true).0;
+    let listed = |show_data| {
+        let diagnoser = Diagnoser { show_data, lists_state: true, ..Default::default() };
+        diagnoser.report(&crash).fault.registers.into_keys().collect::<Vec<_>>()
+    };
+    assert_eq!(listed(false), ["rax", "rsp"]);
+    assert_eq!(listed(true), ["rax", "rbx", "rsp"]);
 }
