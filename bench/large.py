@@ -1,23 +1,11 @@
-"""A program with over 500 MB of DWARF, a compressed core of 2 GB, and each output format and small command."""
+"""A compressed core of 2 GB, and each output format and small command."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import workloads
-from cores import NO_SERVERS, beside_debuggers
+from cores import NO_SERVERS
 from harness import WHYCRASH, Comparison, measure, shell, workload
-
-DWARF_BYTES: int = 520_000_000
-
-UNIT: str = """
-#include <map>
-#include <regex>
-extern "C" int unit(const char *text, int *count) {
-    std::map<std::string, std::vector<std::smatch>> found;
-    found[text].resize(std::regex_search(text, std::regex("a+")));
-    return *count += found.size();
-}
-"""
 
 # Each record has a few bytes that do not compress, as a real heap does.
 HEAP: str = """
@@ -34,20 +22,6 @@ int main(void) {
 """
 
 
-def make_dwarf(folder: Path) -> None:
-    """Links renamed copies of one C++ unit. The crash is in the middle one."""
-    (folder / "unit.cc").write_text(UNIT)
-    shell("c++ -g -O1 -c unit.cc && c++ -shared -Wl,--allow-shlib-undefined -fPIC -g -O1 unit.cc -o one.so", folder)
-    sizes = "size -A one.so | awk '/debug_(info|line|loclists|rnglists|abbrev) / { sum += $2 } END { print sum }'"
-    shell(f"{sizes} >size", folder)
-    copies = DWARF_BYTES // int((folder / "size").read_text()) + 1
-    crashing = f"unit{copies // 2 + 1000}"
-    (folder / "main.cc").write_text(f'extern "C" int {crashing}(const char *, int *); int main() {{ return {crashing}("a", 0); }}')
-    rename = f"for n in $(seq 1000 {copies + 1000}); do objcopy --redefine-sym unit=unit$n unit.o copy$n.o; done"
-    shell(f"{rename}; c++ -g -fuse-ld=lld main.cc copy*.o -o program && rm *.o one.so", folder)
-    workloads.crash("exec ./program", folder)
-
-
 def make_compressed(folder: Path) -> None:
     (folder / "heap.c").write_text(HEAP)
     workloads.crash("cc -g -O1 heap.c -o program && exec ./program", folder)
@@ -55,10 +29,6 @@ def make_compressed(folder: Path) -> None:
 
 
 def compare() -> Iterator[Comparison]:
-    folder = workload("dwarf", make_dwarf)
-    title = f"core of a {(folder / 'program').stat().st_size / 1e6:.0f} MB program, nearly all DWARF"
-    yield beside_debuggers(workloads.Core(title, folder / "core", folder / "program"))
-
     folder = workload("compressed", make_compressed)
     ours = measure([WHYCRASH, "--all-threads", folder / "core.zst"], runs=3, environment=NO_SERVERS)
     by_hand = f"cd '{folder}' && zstd -qdf core.zst && eu-stack -i -s -m --core core -e program && rm core"

@@ -114,9 +114,11 @@ fn context(case: &Case) -> Context {
     let cpu = crash.cpu.as_ref().map(|cpu| &cpu.value);
     let lacks =
         |feature: &Feature| cpu.is_some_and(|cpu| matches!(cpu.support(feature), Support::Absent | Support::Disabled));
+    let is_runtimes = |module: &&Module| case.runtime.is_some_and(|runtime| is_runtime_module(runtime, module.name()));
+    let runtime_modules: Vec<&Module> = crash.modules.iter().filter(is_runtimes).collect();
     let names = |agent: bool| {
         let modules = crash.modules.iter().filter(|module| module.agent == agent && !module.unloaded);
-        let foreign = modules.filter(|module| agent || is_foreign_library(case, &module.path));
+        let foreign = modules.filter(|module| agent || is_foreign_library(&runtime_modules, &module.path));
         let mut names: Vec<String> = foreign.map(|module| module.name().to_owned()).collect();
         names.sort();
         names.dedup();
@@ -141,17 +143,14 @@ fn context(case: &Case) -> Context {
 }
 
 /// Whether `path` is a library that came neither with the C library or Windows, nor with the runtime.
-fn is_foreign_library(case: &Case, path: &str) -> bool {
+fn is_foreign_library(runtime_modules: &[&Module], path: &str) -> bool {
     let name = whycrash_model::file_name(path);
     let lower = path.to_ascii_lowercase();
     let is_library =
         [".so", ".dll", ".dylib", ".node", ".pyd", ".jnilib"].iter().any(|extension| lower.contains(extension));
     let is_systems =
         is_system_module(name) || [":\\windows\\", "/system/library/"].iter().any(|folder| lower.contains(folder));
-    let is_runtimes = case.runtime.is_some_and(|runtime| {
-        let mut own = case.crash.modules.iter().filter(|module| is_runtime_module(runtime, module.name()));
-        is_runtime_module(runtime, name) || own.any(|module| ships_with(&module.path, path))
-    });
+    let is_runtimes = runtime_modules.iter().any(|module| module.path == path || ships_with(&module.path, path));
     is_library && !is_systems && !is_runtimes
 }
 
