@@ -54,6 +54,7 @@ fn inlined_calls_and_lines_come_from_the_output_of_other_tools() {
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
 fn a_section_too_large_for_memory_is_read_through_a_file() {
     // Strings that compress moderately go first, so that the program's own lie beyond the limit for memory.
     let padding = r#"{ echo '.section .debug_str,"",@progbits'; seq -f '.fill 400,1,%g&63|64' 50000 | awk '{ print; print ".long " NR * 40503 }'; } >padding.s"#;
@@ -140,6 +141,7 @@ fn mini_debug_info_names_a_stripped_program() {
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
 fn cpp_functions_have_their_scopes() {
     let workshop = Workshop::new();
     let printed = workshop.numbers("c++ -g -O2 scopes.cc -o scopes; ./scopes");

@@ -43,6 +43,7 @@ fn program(compiler: &str, source: &str, flags: &[&str]) -> PathBuf {
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
 fn last_words_and_the_shell() {
     for (variant, scenario, cause) in [
         (C_PLAIN, "double_free", "heap-corruption"),
