@@ -54,7 +54,6 @@ fn inlined_calls_and_lines_come_from_the_output_of_other_tools() {
 }
 
 #[test]
-#[ignore = "needs a C++ compiler"]
 fn a_section_too_large_for_memory_is_read_through_a_file() {
     // Strings that compress moderately go first, so that the program's own lie beyond the limit for memory.
     let padding = r#"{ echo '.section .debug_str,"",@progbits'; seq -f '.fill 400,1,%g&63|64' 50000 | awk '{ print; print ".long " NR * 40503 }'; } >padding.s"#;
