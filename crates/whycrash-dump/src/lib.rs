@@ -31,5 +31,5 @@ pub use error::Error;
 pub use place::Place;
 pub use process::{DumpedMemory, LoadedModule, Process, Segment, ThreadState, Words};
 pub use source::Source;
-pub use spill::{HIGHEST_RATIO, LARGEST_STREAM, LARGEST_UNSIZED_STREAM};
+pub use spill::{LARGEST_STREAM, LARGEST_UNSIZED_STREAM, largest_expansion};
 pub use unwind::{Cursor, MOST_FRAMES, MOST_LISTED_FRAMES};

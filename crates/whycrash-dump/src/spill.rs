@@ -18,7 +18,7 @@ pub const LARGEST_STREAM: u64 = 256 << 30;
 /// The same for a dump whose first bytes do not give its size.
 pub const LARGEST_UNSIZED_STREAM: u64 = 16 << 30;
 /// How many bytes other than zeros may come of each compressed one, once there is a gibibyte of them.
-pub const HIGHEST_RATIO: u64 = 1000;
+const HIGHEST_RATIO: u64 = 1000;
 
 /// Holds 65,534 program headers.
 const HEAD_SIZE: u64 = 4 << 20;
@@ -27,6 +27,11 @@ const TAIL_SIZE: u64 = 16 << 20;
 const CHUNK_SIZE: usize = 256 << 10;
 const CHUNKS_IN_FLIGHT: usize = 8;
 const PAGE: [u8; 4096] = [0; 4096];
+
+/// The most that `stored` compressed bytes may expand to before they are taken for a bomb.
+pub fn largest_expansion(stored: u64) -> u64 {
+    stored.saturating_mul(HIGHEST_RATIO).max(1 << 30)
+}
 
 /// Counts the bytes that are read.
 struct Counted<'a, R>(R, &'a Cell<u64>);
@@ -77,7 +82,7 @@ fn copy(name: &str, mut input: impl Read, consumed: &Cell<u64>) -> Result<Source
             if claimed.is_none() && size > LARGEST_UNSIZED_STREAM {
                 return Err(too_large(format!("it has more than {LARGEST_UNSIZED_STREAM} bytes")));
             }
-            if written.load(Ordering::Relaxed) > consumed.get().saturating_mul(HIGHEST_RATIO).max(1 << 30) {
+            if written.load(Ordering::Relaxed) > largest_expansion(consumed.get()) {
                 return Err(too_large(format!("it expands more than {HIGHEST_RATIO} times")));
             }
             if outcome.is_ok() && claimed.is_none_or(|claimed| size < claimed + TAIL_SIZE) {

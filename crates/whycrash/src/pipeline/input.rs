@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use whycrash_binary::compression::Compression;
 use whycrash_binary::{Modules, archive, image, open_regular_file};
-use whycrash_dump::{Dump, HIGHEST_RATIO};
+use whycrash_dump::{Dump, largest_expansion};
 use whycrash_model::{Crash, Report};
 
 use super::saved;
@@ -18,8 +18,8 @@ pub const STANDARD_INPUT: &str = "-";
 const HEAD_SIZE: u64 = 4096;
 /// The most text that one compressed log may hold.
 const LARGEST_LOG: u64 = 16 << 30;
-/// How much is read of anything, whatever it looks like and however well it was compressed.
-const ALWAYS_READ: u64 = 1 << 30;
+/// How much is searched of a stream that does not start as text.
+const LONGEST_BINARY_STREAM: u64 = 1 << 30;
 const PDB_MAGIC: &[u8] = b"Microsoft C/C++ MSF";
 
 /// What one input holds.
@@ -117,8 +117,7 @@ impl Evidence {
         let compression = Compression::sniff(&stored_head);
         let stored = Cursor::new(stored_head).chain(reader);
         let stored_size = path.and_then(|path| path.metadata().ok()).map(|file| file.len());
-        let limit =
-            stored_size.map_or(LARGEST_LOG, |size| size.saturating_mul(HIGHEST_RATIO).clamp(ALWAYS_READ, LARGEST_LOG));
+        let limit = stored_size.map_or(LARGEST_LOG, |size| largest_expansion(size).min(LARGEST_LOG));
         let mut content: Box<dyn Read> = match compression {
             Some(compression) => Box::new(compression.decoder(BufReader::new(stored), limit).map_err(unreadable)?),
             None => Box::new(stored),
@@ -142,7 +141,7 @@ impl Evidence {
                 .or_else(|problem| foreign(&format!("a saved report, and {problem}")))
         } else {
             // A rotated log can start with zeros, but a device can go on with them for ever.
-            let searched = if is_text(&head) || path.is_some() { u64::MAX } else { ALWAYS_READ };
+            let searched = if is_text(&head) || path.is_some() { u64::MAX } else { LONGEST_BINARY_STREAM };
             match whycrash_text::read(whole.take(searched), name).map_err(unreadable)? {
                 pieces if !is_text(&head) && !pieces.iter().any(Crash::is_crash) => {
                     foreign("neither text, nor a core or minidump")
