@@ -73,6 +73,8 @@ pub enum FaultCode {
         /// The sender's process id.
         sender: Option<u32>,
     },
+    /// A timer, message queue or I/O request that the process had set up sent the signal.
+    Notification,
     /// Windows' `__fastfail`.
     FastFail {
         /// The `FAST_FAIL_*` value.
@@ -115,6 +117,8 @@ const LINUX_CODES: &[(Signal, i32, &str, FaultCode)] = &[
 
 const SI_USER: i32 = 0;
 const SI_QUEUE: i32 = -1;
+const SI_TIMER: i32 = -2;
+const SI_SIGIO: i32 = -5;
 const SI_TKILL: i32 = -6;
 const SI_KERNEL: i32 = 0x80;
 
@@ -124,6 +128,7 @@ impl FaultCode {
         match (signal, si_code) {
             (_, SI_USER | SI_QUEUE) => Some(Self::Sent { sender: None }),
             (_, SI_TKILL) => Some(Self::Raised { sender: None }),
+            (_, SI_SIGIO..=SI_TIMER) => Some(Self::Notification),
             (Signal::Segv | Signal::Bus, SI_KERNEL) => Some(Self::GeneralProtection),
             (Signal::Trap, SI_KERNEL) => Some(Self::Breakpoint),
             _ => LINUX_CODES.iter().find(|row| row.0 == signal && row.1 == si_code).map(|row| row.3),
@@ -135,6 +140,7 @@ impl FaultCode {
         match name {
             "SI_USER" | "SI_QUEUE" => Self::from_linux(signal, SI_USER),
             "SI_TKILL" => Self::from_linux(signal, SI_TKILL),
+            "SI_TIMER" | "SI_MESGQ" | "SI_ASYNCIO" | "SI_SIGIO" => Some(Self::Notification),
             "SI_KERNEL" => Self::from_linux(signal, SI_KERNEL),
             _ => LINUX_CODES.iter().find(|row| row.0 == signal && row.2 == name).map(|row| row.3),
         }
@@ -142,21 +148,37 @@ impl FaultCode {
 
     /// Whether a program sent the signal, so that no instruction faulted.
     pub fn is_software(self) -> bool {
-        matches!(self, Self::Sent { .. } | Self::Raised { .. })
+        matches!(self, Self::Sent { .. } | Self::Raised { .. } | Self::Notification)
     }
 }
 
 impl Fault {
     /// The fault that a `siginfo_t` describes. `si_addr` is kept only where it is the address of a failed access.
     pub fn from_siginfo(signal: Signal, code: Option<FaultCode>, si_addr: Option<u64>, source: &str) -> Self {
-        let has_address = matches!(signal, Signal::Segv | Signal::Bus)
-            && !code.is_some_and(|code| code.is_software() || code == FaultCode::GeneralProtection);
+        let is_placeholder = |address: &u64| match code {
+            Some(FaultCode::GeneralProtection | FaultCode::ControlProtection) => true,
+            // Linux gives zero for x86's alignment check, and for a tag that aarch64 checked after the access.
+            Some(FaultCode::Misaligned | FaultCode::MemoryTag) => *address == 0,
+            code => code.is_some_and(FaultCode::is_software),
+        };
+        let address =
+            si_addr.filter(|address| matches!(signal, Signal::Segv | Signal::Bus) && !is_placeholder(address));
         Self {
             signal: Some(Fact::stated(signal, source)),
             code: code.map(|code| Fact::stated(code, source)),
-            address: si_addr.filter(|_| has_address).map(|address| Fact::stated(address, source)),
+            address: address.map(|address| Fact::stated(address, source)),
             ..Self::default()
         }
+    }
+
+    /// The signal or exception code, without its source.
+    pub fn signal(&self) -> Option<Signal> {
+        self.signal.as_ref().map(|signal| signal.value)
+    }
+
+    /// Whether the code shows that a program sent the signal, so that no instruction faulted.
+    pub fn is_software(&self) -> bool {
+        self.code.as_ref().is_some_and(|code| code.value.is_software())
     }
 
     /// The value of the register with this canonical name.

@@ -49,6 +49,10 @@ pub(super) fn identify(case: &Case) -> Option<FailedAccess> {
             (None, _) => access(reported.clone(), None, true),
         });
     }
+    // Only a late check of a tag has no address, and by then the pc has moved on from the access.
+    if case.code == Some(FaultCode::MemoryTag) {
+        return None;
+    }
     let is_only = operands.len() == 1 && case.code != Some(FaultCode::GeneralProtection);
     let (operand, address) = suspect.or(located.first().filter(|_| is_only))?;
     let mut computed = registers.with(*address);

@@ -12,7 +12,7 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "A signal that no instruction raises, such as SIGKILL or SIGTERM.",
         "A signal from `kill` with no sender known.",
-        "A watchdog's message.",
+        "A watchdog's message, or a signal from a timer or I/O request of the process's own.",
     ],
     check,
 };
@@ -20,7 +20,11 @@ pub(super) const RULE: Rule = Rule {
 const SECCOMP: &str = "a seccomp filter forbade a system call";
 
 fn check(case: &Case) -> Option<Finding> {
-    seccomp(case).or_else(|| sent(case)).or_else(|| terminated(case)).or_else(|| by_signal(case))
+    seccomp(case)
+        .or_else(|| sent(case))
+        .or_else(|| terminated(case))
+        .or_else(|| notified(case))
+        .or_else(|| by_signal(case))
 }
 
 fn seccomp(case: &Case) -> Option<Finding> {
@@ -79,6 +83,14 @@ fn terminated(case: &Case) -> Option<Finding> {
     let finding = Finding::likely("a watchdog or policy ended the process")
         .because(format!("The system says: {}", message.value), &message);
     Some(finding.step("Find what broke the limit or policy that the message names. For a watchdog, the stacks show where the program hung."))
+}
+
+fn notified(case: &Case) -> Option<Finding> {
+    let (signal, code) = (case.crash.fault.signal()?, case.coded(FaultCode::Notification)?);
+    Some(Finding::likely(format!("a timer or I/O request of its own sent {signal}"))
+.because("The signal came from a timer, a message queue or I/O, not from an instruction.", code)
+.detail(signal.to_string())
+.step("Find the `timer_create`, `mq_notify` or `F_SETSIG` call that asks for it. For a watchdog, the stacks show where the program hung."))
 }
 
 fn by_signal(case: &Case) -> Option<Finding> {

@@ -7,5 +7,6 @@ mod privacy;
 mod robustness;
 mod runtimes;
 mod self_inflicted;
+mod siginfo;
 mod signatures;
 mod thin_evidence;
