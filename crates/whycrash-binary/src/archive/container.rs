@@ -5,11 +5,11 @@
 use std::io;
 use std::path::Path;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use serde::Deserialize;
 
 use super::tarball::{self, Choice};
-use super::{Level, SEPARATOR, tidy};
+use super::{Content, Level, SEPARATOR, tidy};
 use crate::Bytes;
 
 /// The most manifests that are read from one index.
@@ -66,11 +66,16 @@ pub(super) fn walk_tar(level: &Level<'_>, bytes: &Bytes) -> io::Result<()> {
             || has_digest
     };
     let kept = tarball::walk(level, bytes, |name, _| if may_be_part(name) { Choice::Keep } else { Choice::Offer })?;
-    let kept: FxHashMap<String, Bytes> = kept.into_iter().collect();
-    let parts = |name: &str| kept.get(name).cloned();
+    // Before release 25, Docker saves a layer that it has met before as a link.
+    let parts = |name: &str| kept.read(name);
     match list_images(&parts) {
         images if images.is_empty() => {
-            kept.into_iter().for_each(|(name, bytes)| level.file(&name, bytes, level.walker.nested))
+            for (name, content) in kept.entries {
+                match content {
+                    Content::File(bytes) => level.file(&name, bytes, level.walker.nested),
+                    link => level.emit(&name, link),
+                }
+            }
         }
         images => walk_images(level, &images, &parts),
     }
@@ -142,7 +147,7 @@ fn walk_images(level: &Level<'_>, images: &[SavedImage], parts: Parts<'_>) {
         let inside = if images.len() > 1 { Level { archive: Some(&labelled), ..*level } } else { *level };
         let mut cover = Cover::default();
         let mut seen = FxHashSet::default();
-        // A layer that is listed twice is covered by its upper copy, for which older savers store only a link.
+        // A layer that is listed twice is covered by its upper copy.
         for path in image.layers.iter().rev().filter(|path| seen.insert(*path)) {
             let layer = parts(path).ok_or_else(|| io::Error::other("the image lacks this layer"));
             if let Err(error) = layer.and_then(|layer| cover.walk_layer(&inside, &layer)) {
@@ -180,9 +185,11 @@ impl Cover {
                 own.gone.insert(tidy(format!("{folder}/{deleted}").as_bytes()));
             } else if is_folder {
                 own.folders.insert(path.to_owned());
-            } else if !self.hides(path) && !self.folders.contains(path) {
+            } else {
                 own.gone.insert(path.to_owned());
-                return Choice::Offer;
+                if !self.hides(path) && !self.folders.contains(path) {
+                    return Choice::Offer;
+                }
             }
             Choice::Skip
         });

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 
-use super::{Content, Entry, Walker};
+use super::{Content, Entry, LONGEST_PATH, Walker};
 use crate::Bytes;
 
 /// The most links that one lookup follows, as in Linux.
@@ -15,7 +15,7 @@ const MOST_LINKS: usize = 40;
 /// The wanted files of an archive. Those of a plain tar stay mapped, and those of a compressed one are held in memory.
 #[derive(Debug, Default)]
 pub struct FileSystem {
-    entries: FxHashMap<String, Content>,
+    pub(super) entries: FxHashMap<String, Content>,
 }
 
 impl FileSystem {
@@ -47,39 +47,55 @@ impl FileSystem {
             Content::Link(target) => Some(target.as_str()),
             _ => None,
         };
-        match self.entries.get(&resolve_links(path.trim_start_matches('/'), link)?)? {
+        match self.entries.get(&resolve_links(path, link)?)? {
             Content::File(bytes) => Some(bytes.clone()),
             _ => None,
         }
     }
-
-    /// The paths of its files, in no fixed order.
-    pub fn paths(&self) -> impl Iterator<Item = &str> {
-        self.entries.iter().filter(|(_, content)| matches!(content, Content::File(_))).map(|(path, _)| path.as_str())
-    }
 }
 
-/// `path` with `..` and every link that `link` knows resolved. `None` if the links form a loop.
+/// `path` from the root, without a leading `/`, with `..` and every link that `link` knows resolved.
 ///
-/// The result starts with `/` if `path` does.
-pub fn resolve_links<'a>(path: &'a str, link: impl Fn(&str) -> Option<&'a str>) -> Option<String> {
-    let root = if path.starts_with('/') { "/" } else { "" };
-    let mut pending: Vec<&str> = path.rsplit('/').collect();
-    let (mut resolved, mut followed) = (Vec::new(), 0);
+/// `None` where Linux would refuse it, for its length or for a loop of links.
+pub fn resolve_links<Target: AsRef<str>>(path: &str, link: impl Fn(&str) -> Option<Target>) -> Option<String> {
+    let parts_of =
+        |path: &str| (path.len() <= LONGEST_PATH).then(|| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>());
+    let mut pending = parts_of(path)?;
+    let (mut resolved, mut followed) = (String::new(), 0);
     while let Some(part) = pending.pop() {
-        match part {
-            "" | "." => continue,
-            ".." => drop(resolved.pop()),
-            _ => resolved.push(part),
-        }
-        if let Some(target) = link(&format!("{root}{}", resolved.join("/"))) {
-            followed += 1;
-            if followed > MOST_LINKS {
-                return None;
+        match part.as_str() {
+            "" | "." => {}
+            ".." => resolved.truncate(resolved.rfind('/').unwrap_or(0)),
+            _ => {
+                let next = if resolved.is_empty() { part } else { format!("{resolved}/{part}") };
+                match link(&next) {
+                    None if next.len() <= LONGEST_PATH => resolved = next,
+                    Some(target) if followed < MOST_LINKS => {
+                        followed += 1;
+                        if target.as_ref().starts_with('/') {
+                            resolved.clear();
+                        }
+                        pending.extend(parts_of(target.as_ref())?);
+                    }
+                    _ => return None,
+                }
             }
-            resolved.truncate(if target.starts_with('/') { 0 } else { resolved.len().saturating_sub(1) });
-            pending.extend(target.rsplit('/'));
         }
     }
-    Some(format!("{root}{}", resolved.join("/")))
+    Some(resolved)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_stay_under_the_root_and_endless_ones_are_refused() {
+        let links = [("lib", "usr/lib"), ("usr/lib/up", "../../../etc"), ("usr/root", "/"), ("loop", "loop")];
+        let resolve = |path: &str| resolve_links(path, |path| Some(links.iter().find(|link| link.0 == path)?.1));
+        assert_eq!(resolve("/lib/./up/hosts").as_deref(), Some("etc/hosts"));
+        assert_eq!(resolve("usr/root/lib/../bin").as_deref(), Some("usr/bin"));
+        assert_eq!(resolve("loop"), None);
+        assert_eq!(resolve(&"a/".repeat(1 << 20)), None);
+    }
 }

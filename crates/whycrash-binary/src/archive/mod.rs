@@ -22,16 +22,18 @@ use crate::Bytes;
 /// Archives inside archives are opened to this depth.
 pub const DEEPEST_NESTING: usize = 5;
 /// The largest member that is inflated into memory.
-pub const LARGEST_MEMBER: u64 = 4 << 30;
+const LARGEST_MEMBER: u64 = 4 << 30;
 /// The most that one archive may unpack to, with all that is nested in it.
-pub const LARGEST_UNPACKED: u64 = 32 << 30;
+const LARGEST_UNPACKED: u64 = 32 << 30;
 /// The most members in one archive, with all that is nested in it.
-pub const MOST_MEMBERS: u64 = 2_000_000;
+const MOST_MEMBERS: u64 = 2_000_000;
+/// The longest path in a tar, as in Linux.
+const LONGEST_PATH: usize = 4096;
 /// How many of a file's first bytes [`Walker::wanted`] is shown.
-pub const HEAD_LENGTH: usize = 4096;
+const HEAD_LENGTH: usize = 4096;
 
 /// What separates an archive's path from the name of its member.
-pub const SEPARATOR: char = '!';
+const SEPARATOR: char = '!';
 
 /// Something that a walk met.
 #[derive(Clone, Debug)]
@@ -89,14 +91,10 @@ impl Walker<'_> {
             std::fs::read_dir(path)?;
             self.walk_folder(path);
         } else {
-            self.walk_bytes(&path.to_string_lossy(), Bytes::open(path)?);
+            let top = Level { walker: self, archive: None, depth: 0, spent: &Spent::default() };
+            top.file(&path.to_string_lossy(), Bytes::open(path)?, true);
         }
         Ok(())
-    }
-
-    /// Walks a file or archive that is already open.
-    pub fn walk_bytes(&self, name: &str, bytes: Bytes) {
-        Level { walker: self, archive: None, depth: 0, spent: &Spent::default() }.file(name, bytes, true);
     }
 
     fn walk_folder(&self, folder: &Path) {

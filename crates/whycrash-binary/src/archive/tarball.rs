@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Content, LARGEST_MEMBER, LARGEST_UNPACKED, Level, tidy, too_large};
+use super::{Content, FileSystem, LARGEST_MEMBER, LARGEST_UNPACKED, LONGEST_PATH, Level, tidy, too_large};
 use crate::Bytes;
 use crate::compression::Compression;
 
@@ -67,20 +67,29 @@ pub(super) fn walk(
     level: &Level<'_>,
     bytes: &Bytes,
     mut choose: impl FnMut(&str, bool) -> Choice,
-) -> io::Result<Vec<(String, Bytes)>> {
+) -> io::Result<FileSystem> {
     let (granted, waiting) = (AtomicU64::new(LARGEST_HEADER), &AtomicU64::new(0));
     let mut archive = tar::Archive::new(Rationed { stream: stream(bytes)?, granted: &granted });
-    let (mut kept, mut kept_size, compressed) = (Vec::new(), 0, is_compressed(bytes));
+    let (mut kept, mut kept_size, compressed) = (FileSystem::default(), 0, is_compressed(bytes));
     rayon::in_place_scope(|scope| {
         for member in archive.entries()? {
             let mut member = member?;
             let (name, size, kind) = (tidy(&member.path_bytes()), member.size(), member.header().entry_type());
             level.charge(1, size)?;
             granted.store(size + LARGEST_HEADER, Ordering::Relaxed);
+            if name.len() > LONGEST_PATH {
+                let start: String = name.chars().take(100).collect();
+                level.fail(&start, format_args!("its path is longer than the limit of {LONGEST_PATH} bytes"));
+                continue;
+            }
             let choice = choose(&name, kind.is_dir());
             if choice != Choice::Skip && (kind.is_symlink() || kind.is_hard_link()) {
                 let target = String::from_utf8_lossy(&member.link_name_bytes().unwrap_or_default()).into_owned();
-                level.emit(&name, Content::Link(if kind.is_hard_link() { format!("/{target}") } else { target }));
+                let link = Content::Link(if kind.is_hard_link() { format!("/{target}") } else { target });
+                match choice {
+                    Choice::Keep => drop(kept.entries.insert(name.clone(), link)),
+                    _ => level.emit(&name, link),
+                }
             }
             if choice == Choice::Skip || !(kind.is_file() || kind.is_gnu_sparse()) {
                 continue;
@@ -98,7 +107,7 @@ pub(super) fn walk(
                 Ok(Some(bytes.part(member.raw_file_position(), size)).filter(|part| part.len() as u64 == size))
             };
             match content {
-                Ok(Some(content)) if choice == Choice::Keep => kept.push((name, content)),
+                Ok(Some(content)) if choice == Choice::Keep => drop(kept.entries.insert(name, Content::File(content))),
                 Ok(Some(content)) if waiting.load(Ordering::Relaxed) < MOST_WAITING => {
                     waiting.fetch_add(size, Ordering::Relaxed);
                     scope.spawn(move |_| {

@@ -7,9 +7,6 @@ use std::path::{Path, PathBuf};
 use whycrash_binary::archive::{self, FileSystem};
 use whycrash_binary::{Bytes, FoundFile};
 
-/// Linux gives up after as many.
-const MOST_LINKS: usize = 40;
-
 /// A copy of the crashed machine's files.
 pub(super) enum Root {
     Folder(PathBuf),
@@ -41,29 +38,10 @@ impl Root {
 }
 
 fn resolve_in(folder: &Path, path: &str) -> Option<PathBuf> {
-    let parts = |path: &str| path.rsplit(['/', '\\']).map(str::to_owned).collect::<Vec<_>>();
-    let mut pending = parts(without_drive(path));
-    let mut resolved = PathBuf::new();
-    let mut links = 0;
-    while let Some(part) = pending.pop() {
-        match part.as_str() {
-            "" | "." => {}
-            ".." => _ = resolved.pop(),
-            _ if cfg!(windows) && part.contains(':') => return None,
-            _ => match fs::read_link(folder.join(&resolved).join(&part)) {
-                Ok(target) if links < MOST_LINKS => {
-                    links += 1;
-                    if target.has_root() {
-                        resolved.clear();
-                    }
-                    pending.extend(parts(target.to_str()?));
-                }
-                Ok(_) => return None,
-                Err(_) => resolved.push(part),
-            },
-        }
-    }
-    Some(folder.join(resolved))
+    let link = |path: &str| Some(fs::read_link(folder.join(path)).ok()?.to_string_lossy().replace('\\', "/"));
+    let resolved = archive::resolve_links(&without_drive(path).replace('\\', "/"), link)?;
+    // On Windows a colon names a drive, which would replace the folder.
+    (!cfg!(windows) || !resolved.contains(':')).then(|| folder.join(resolved))
 }
 
 fn without_drive(path: &str) -> &str {

@@ -112,6 +112,32 @@ fn an_image_shows_only_what_its_top_layer_sees() {
 }
 
 #[test]
+fn a_layer_that_docker_saved_as_a_link_is_read() {
+    let [crashing, plain] = [crashing_library(), plain_library()].map(|path| fs::read(path).unwrap());
+    let manifest = json!([{"Layers": ["1/layer.tar", "2/layer.tar", "3/layer.tar"]}]).to_string();
+    let mut saved = tar::Builder::new(Vec::new());
+    let mut link = tar_header(0);
+    link.set_entry_type(tar::EntryType::Symlink);
+    saved.append_link(&mut link, "3/layer.tar", "../1/layer.tar").unwrap();
+    let [lower, middle] = [&crashing, &plain].map(|library| tar(&[("a.so", library)]));
+    for (name, bytes) in [("1/layer.tar", &*lower), ("2/layer.tar", &middle), ("manifest.json", manifest.as_bytes())] {
+        saved.append_data(&mut tar_header(bytes.len() as u64), name, bytes).unwrap();
+    }
+    let (status, report) = audit_bytes(&saved.into_inner().unwrap(), &[]);
+    assert_eq!((status, verdicts(&report)), (1, vec!["a.so will-crash".to_owned()]));
+}
+
+#[test]
+fn an_endless_path_costs_only_its_member() {
+    let plain = fs::read(plain_library()).unwrap();
+    let layer = tar(&[(&format!("{}deep.so", "a/".repeat(1 << 19)), &plain), ("b.so", &plain)]);
+    let image = tar(&[("1/layer.tar", &layer), ("manifest.json", br#"[{"Layers": ["1/layer.tar"]}]"#)]);
+    let (_, report) = audit_bytes(&image, &[]);
+    assert_eq!(verdicts(&report), ["b.so compatible"]);
+    assert!(each(&report["errors"], "reason")[0].contains("limit of 4096"));
+}
+
+#[test]
 fn a_file_fails_with_the_library_that_ships_beside_it() {
     let library =
         build(&format!("{LIBRARY} -Wl,-soname,libfast.so"), "CONSTRUCTOR set_up(void) { kernel(); word = 1; }");
