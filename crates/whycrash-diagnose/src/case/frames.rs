@@ -83,9 +83,9 @@ const ROLES: &[(Role, &str)] = &[
 /// A function's name without its return type, template arguments, parameters or clone suffix.
 pub fn bare_name(function: &str) -> String {
     let function = function.replace("(anonymous namespace)", "{anonymous}");
-    let (mut name, mut depth) = (String::new(), 0usize);
+    let (mut name, mut depth, mut in_operator) = (String::new(), 0usize, false);
     for (index, character) in function.char_indices() {
-        let in_operator = name.rsplit("::").next().is_some_and(|last| last.starts_with("operator")) && depth == 0;
+        in_operator = in_operator && !name.ends_with("::") || name == "operator" || name.ends_with("::operator");
         match character {
             '(' if depth == 0 && (name.is_empty() || name.ends_with('.') || function[index..].starts_with("()(")) => {
                 name.push(character);
@@ -289,6 +289,12 @@ mod tests {
         ] {
             assert_eq!(bare_name(printed), bare);
         }
+    }
+
+    #[test]
+    fn a_huge_name_takes_one_pass() {
+        let name = "a".repeat(1 << 20);
+        assert_eq!(bare_name(&format!("{name}(int)")).len(), name.len());
     }
 
     #[test]

@@ -155,7 +155,7 @@ fn take_surroundings(crash: &mut Crash, other: &mut Crash) {
 /// Takes the processor that `other` describes.
 pub(super) fn machine(crash: &mut Crash, other: &Crash) {
     let Some(offered) = &other.cpu else { return };
-    if crash.arch.zip(offered.value.arch).is_some_and(|(arch, cpu)| arch != cpu && !(arch.is_x86() && cpu.is_x86())) {
+    if crash.arch.zip(offered.value.arch).is_some_and(|(arch, cpu)| !arch.shares_features_with(cpu)) {
         let problem = format!("The CPU in {} is of another architecture, and was left out.", offered.source);
         return crash.note_gap(problem, None);
     }

@@ -80,8 +80,15 @@ pub struct Item {
     pub text: String,
     /// A quiet note at its side, such as the source of a fact.
     pub aside: Option<String>,
-    /// A web address that comes from whycrash or its user, never from an input.
+    /// A web address.
     pub link: Option<String>,
+}
+
+impl Item {
+    /// The link, if it leads to the web. That of a saved report could be a script or a tag.
+    pub(super) fn web_link(&self) -> Option<&str> {
+        self.link.as_deref().filter(|link| link.starts_with("https://") || link.starts_with("http://"))
+    }
 }
 
 impl<T: Into<String>> From<T> for Item {

@@ -105,7 +105,7 @@ fn row(tag: &str, cells: &[String]) -> String {
 }
 
 fn entry(item: &Item) -> String {
-    let link = item.link.as_deref().map(|link| format!(r#" <a href="{0}" rel="noreferrer">{0}</a>"#, text(link)));
+    let link = item.web_link().map(|link| format!(r#" <a href="{0}" rel="noreferrer">{0}</a>"#, text(link)));
     let aside = item.aside.as_deref().map(|aside| format!(" <small>{}</small>", text(aside)));
     format!("<li>{}{}{}</li>\n", prose(&item.text), link.unwrap_or_default(), aside.unwrap_or_default())
 }

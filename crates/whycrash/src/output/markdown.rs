@@ -4,6 +4,9 @@ use std::io::{self, Write};
 
 use super::document::{Block, Document, Item, Span, align, printable, spans};
 
+/// CommonMark takes no more digits for the number of a list's entry.
+const LONGEST_LIST_NUMBER: usize = 9;
+
 pub(super) fn write(out: &mut dyn Write, document: &Document) -> io::Result<()> {
     document.blocks.iter().try_for_each(|block| write_block(out, block))
 }
@@ -39,7 +42,7 @@ fn write_fenced(out: &mut dyn Write, lines: &[String]) -> io::Result<()> {
 }
 
 fn entry(item: &Item) -> String {
-    let link = item.link.as_deref().map(|link| format!(" <{}>", printable(link).replace(['<', '>', ' '], "")));
+    let link = item.web_link().map(|link| format!(" <{}>", printable(link).replace(['<', '>', ' '], "")));
     let aside = item.aside.as_deref().map(|aside| format!(" ({})", code(&printable(aside))));
     prose(&item.text) + &link.unwrap_or_default() + &aside.unwrap_or_default()
 }
@@ -63,7 +66,9 @@ fn push_word(marked: &mut String, word: &str) {
         return;
     }
     for character in word.chars() {
-        let starts_block = marked.bytes().all(|byte| byte.is_ascii_digit()) && "-+=.)".contains(character);
+        let starts_block = "-+=.)".contains(character)
+            && marked.len() <= LONGEST_LIST_NUMBER
+            && marked.bytes().all(|byte| byte.is_ascii_digit());
         if starts_block || "\\`*_[]<>&|~$!".contains(character) {
             marked.push('\\');
         }

@@ -41,8 +41,7 @@ pub fn read_cpu(argument: &str) -> Result<Cpu, CpuError> {
 /// Fills in what the evidence leaves open. What the crashed machine itself reported stands.
 pub(super) fn supply(crash: &mut Crash, given: &Cpu) {
     if let Some((own, other)) = crash.arch.zip(given.arch)
-        && own != other
-        && !(own.is_x86() && other.is_x86())
+        && !own.shares_features_with(other)
     {
         return crash
             .note_gap(format!("`--cpu` names a CPU for {other}, and the process is {own}, so it was not used."), None);
@@ -64,5 +63,25 @@ pub(super) fn supply(crash: &mut Crash, given: &Cpu) {
     known.value.model = known.value.model.take().or_else(|| given.model.clone());
     if disagrees {
         crash.note_gap("The evidence shows a CPU with features that `--cpu` lacks. The evidence was believed.", None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use whycrash_model::{Arch, Fault, Signal, merge};
+
+    use super::*;
+
+    #[test]
+    fn a_power_cpu_serves_either_byte_order() {
+        let power8 = Cpu::named("power8").unwrap();
+        for (arch, fits) in [(Arch::Ppc64, true), (Arch::Ppc64le, true), (Arch::S390x, false)] {
+            let fault = Fault::from_siginfo(Signal::Ill, None, None, "test");
+            let mut crash = Crash { arch: Some(arch), fault, ..Crash::default() };
+            let machine = Crash { cpu: Some(Fact::stated(power8.clone(), "cpuinfo")), ..Crash::default() };
+            assert_eq!(merge(vec![machine, crash.clone()])[0].cpu.is_some(), fits);
+            supply(&mut crash, &power8);
+            assert_eq!(crash.cpu.is_some(), fits);
+        }
     }
 }

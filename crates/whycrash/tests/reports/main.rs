@@ -27,9 +27,10 @@ fn printed(arguments: &[&str], input: &str) -> String {
 
 /// A saved report in which every name and message is hostile.
 fn hostile(format: &str) -> String {
-    let frame = json!({ "function": HOSTILE, "module": HOSTILE, "file": HOSTILE });
-    let diagnosis =
-        json!({ "summary": HOSTILE, "evidence": [{ "claim": HOSTILE, "source": HOSTILE }], "next_steps": [HOSTILE] });
+    let frame =
+        json!({ "function": HOSTILE, "module": HOSTILE, "file": HOSTILE, "repeat": { "frames": 0, "times": 0 } });
+    let links = [HOSTILE, "script", "javascript:alert(1)"].map(|url| json!({ "title": HOSTILE, "url": url }));
+    let diagnosis = json!({ "summary": HOSTILE, "evidence": [{ "claim": HOSTILE, "source": HOSTILE }], "next_steps": [HOSTILE], "known_issues": links });
     let crash = json!({ "signature": HOSTILE, "diagnosis": diagnosis, "threads": [{ "crashed": true, "name": HOSTILE, "frames": [frame] }] });
     printed(&["--format", format, "-"], &format!(r#"{{"schema":1,"crashes":[{crash}]}}"#))
 }
@@ -69,7 +70,14 @@ fn markdown_from_an_input_stays_text() {
 #[test]
 fn html_from_an_input_stays_text() {
     let page = hostile("html");
-    assert!(page.contains("&lt;b&gt;[link]") && !page.contains("<b>[link]"), "{page}");
+    assert!(page.contains("&lt;b&gt;[link]") && !page.contains("<b>[link]") && !page.contains("href"), "{page}");
+}
+
+#[test]
+fn a_long_number_in_markdown_takes_one_pass() {
+    let summary = "1".repeat(1 << 18) + &".".repeat(1 << 18);
+    let saved = format!(r#"{{"schema":1,"crashes":[{{"signature":"s","diagnosis":{{"summary":"{summary}"}}}}]}}"#);
+    assert!(printed(&["--format", "markdown", "-"], &saved).contains(&summary));
 }
 
 #[test]

@@ -150,9 +150,9 @@ impl Dotnet {
                 "Managed frames lack names, because these assemblies are missing or of another build: {}.",
                 names.join(", ")
             );
-            crash.note_gap(problem, Some("copy them beside the dump, or give their root with --sysroot".into()));
+            crash.note_gap(problem, Some("Copy them beside the dump, or give their root with `--sysroot`.".into()));
         } else if crash.frames().iter().any(|frame| frame.is_managed() && frame.function.is_none()) {
-            let remedy = "run with DOTNET_PerfMapEnabled=3, and keep /tmp/perf-PID.map beside the dump";
+            let remedy = "Run it with `DOTNET_PerfMapEnabled=3`, and keep `/tmp/perf-PID.map` beside the dump.";
             crash.note_gap("The dump does not name all the methods that .NET compiled.", Some(remedy.into()));
         }
     }

@@ -200,7 +200,9 @@ fn shortened(name: &str) -> String {
 
 fn item(finding: &Finding) -> Item {
     let mut text = finding.summary.clone();
-    text[..1].make_ascii_uppercase();
+    if let Some(initial) = text.get_mut(..1) {
+        initial.make_ascii_uppercase();
+    }
     text.extend(finding.instruction.as_ref().map(|instruction| format!(": `{instruction}`")));
     let mut path: Vec<_> = finding.call_path.iter().map(|name| shortened(name)).collect();
     while path.len() > 3 && path.iter().map(String::len).sum::<usize>() > LONGEST_PATH {

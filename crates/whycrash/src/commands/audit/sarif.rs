@@ -1,5 +1,6 @@
 //! SARIF 2.1.0, which code scanning services read.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use whycrash_audit::{Audit, FileAudit, Finding, FindingKind};
 
@@ -30,7 +31,7 @@ pub fn log(audit: &Audit) -> Value {
     let notifications = audit
         .errors
         .iter()
-        .map(|error| json!({"level": "error", "message": {"text": format!("{}: {}", error.path, error.reason)}}));
+        .map(|error| json!({"level": "error", "message": message(&format!("{}: {}", error.path, error.reason))}));
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -49,14 +50,18 @@ pub fn log(audit: &Audit) -> Value {
     })
 }
 
+/// Brackets would make a link, and braces a placeholder.
+fn message(text: &str) -> Value {
+    let text = text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}");
+    json!({"text": text})
+}
+
 /// A path as a URI reference.
 fn uri(path: &str) -> String {
-    let encode = |byte: u8| match byte {
-        b'\\' => "/".to_owned(),
-        _ if byte.is_ascii_alphanumeric() || b"/-._~!".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    let encoded: String = path.strip_prefix("./").unwrap_or(path).bytes().map(encode).collect();
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'!');
+    let path = path.strip_prefix("./").unwrap_or(path).replace('\\', "/");
+    let encoded = utf8_percent_encode(&path, ESCAPED).to_string();
     if encoded.starts_with('/') { format!("file://{encoded}") } else { encoded }
 }
 
@@ -81,12 +86,11 @@ fn result(file: &FileAudit, finding: &Finding) -> Value {
     if let Some(function) = &finding.function {
         location["logicalLocations"] = json!([{"fullyQualifiedName": function, "kind": "function"}]);
     }
-    // In a message, brackets would make a link and braces a placeholder.
-    let text = text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}");
+
     let mut result = json!({
         "ruleId": id,
         "level": level,
-        "message": {"text": text},
+        "message": message(&text),
         "locations": [location],
         "analysisTarget": {"uri": uri(&file.path)},
         "properties": {"verdict": file.verdict, "features": finding.features, "address": finding.address},

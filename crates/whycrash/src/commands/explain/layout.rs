@@ -160,7 +160,9 @@ fn frame_row(index: usize, frame: &Frame) -> Vec<String> {
     };
     let repeat = frame.repeat.map(|repeat| match repeat.frames {
         1 => format!("repeated {} times", repeat.times),
-        frames => format!("frames {index}-{} repeated {} times", index + frames - 1, repeat.times),
+        frames => {
+            format!("frames {index}-{} repeated {} times", index.saturating_add(frames.saturating_sub(1)), repeat.times)
+        }
     });
     let notes: Vec<&str> =
         [kind, frame.inlined.then_some("inlined"), trust, repeat.as_deref()].into_iter().flatten().collect();
