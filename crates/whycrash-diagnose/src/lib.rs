@@ -16,5 +16,6 @@ mod triage;
 pub use case::frames::bare_name;
 pub use diagnoser::{Diagnoser, questions};
 pub use known_issues::{KnownIssueError, KnownIssues};
+pub use pattern::matches as matches_pattern;
 pub use rules::{RULES, Rule};
 pub use triage::{Bucket, Correlation, Property, Triage, informativeness};

@@ -1,7 +1,7 @@
 //! Names with `*` for any run of characters.
 
-/// Whether all of `text` matches `pattern`.
-pub(crate) fn matches(pattern: &str, text: &str) -> bool {
+/// Whether all of `text` matches `pattern`, in which `*` stands for any run of characters.
+pub fn matches(pattern: &str, text: &str) -> bool {
     let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
     let Some(between) = text.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix)) else { return false };

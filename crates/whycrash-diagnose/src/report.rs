@@ -3,6 +3,7 @@
 use whycrash_isa::Support;
 use whycrash_model::{
     Address, CodeLine, Context, FaultReport, Feature, Frame, Module, ModuleReport, Report, Thread, ThreadReport,
+    low_half_is_text,
 };
 
 use crate::case::frames::{is_helper, is_system_module};
@@ -22,7 +23,7 @@ pub(crate) fn assemble(case: &Case, finding: Finding) -> Report {
     threads.sort_by_key(|thread| !thread.crashed);
     let (signature, kinship) = signature::of(case, &finding);
     Report {
-        signal: crash.fault.signal.as_ref().map(|signal| signal.value.to_string()),
+        signal: crash.fault.signal().map(|signal| signal.to_string()),
         arch: case.arch,
         runtime: case.runtime,
         activity: case.activity.as_ref().map(|activity| activity.value),
@@ -41,12 +42,8 @@ pub(crate) fn assemble(case: &Case, finding: Finding) -> Report {
 
 pub(crate) fn add_registers_and_modules(case: &Case, report: &mut Report) {
     // Any other value may be a piece of a key.
-    let is_shown = |value: u64| {
-        !case.hides_data()
-            || value < NULL_PAGE
-            || case.is_mapped(value)
-                && !value.to_le_bytes()[..4].iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
-    };
+    let is_shown =
+        |value: u64| !case.hides_data() || value < NULL_PAGE || case.is_mapped(value) && !low_half_is_text(value);
     let shown = |(name, value): (&str, u64)| is_shown(value).then(|| (name.to_owned(), Address(value)));
     report.fault.registers = case.pointer_registers().filter_map(|register| shown(register.value)).collect();
     let listed = |module: &Module| ModuleReport {

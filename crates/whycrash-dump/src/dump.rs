@@ -8,7 +8,7 @@ use std::sync::Arc;
 use whycrash_binary::Modules;
 use whycrash_binary::compression::Compression;
 use whycrash_isa::{Arch, Registers};
-use whycrash_model::{Crash, Fault, Observation, Signal, Thread};
+use whycrash_model::{Crash, Observation, Signal, Thread};
 
 use crate::elf_core::ElfCore;
 use crate::pack::Record;
@@ -236,19 +236,17 @@ impl Dump {
 impl Unwound {
     /// Where the system reports the pc after the faulting instruction, that may be in another line or function.
     fn name_by_faulting_instruction(&mut self, crash: &Crash) {
-        let Fault { signal: Some(signal), code, .. } = &crash.fault else { return };
+        let Some(signal) = crash.fault.signal().filter(|_| !crash.fault.is_software()) else { return };
         let is_past = match crash.arch {
-            Some(Arch::S390x) => matches!(signal.value, Signal::Ill | Signal::Fpe | Signal::Trap),
-            Some(Arch::X86_64 | Arch::X86) => signal.value == Signal::Trap,
+            Some(Arch::S390x) => matches!(signal, Signal::Ill | Signal::Fpe | Signal::Trap),
+            Some(Arch::X86_64 | Arch::X86) => signal == Signal::Trap,
             _ => false,
         };
         let first = self.frames.runs.iter_mut().flat_map(|run| &mut run.entries).find_map(|entry| match entry {
             Entry::Native(site) => Some(site),
             Entry::Managed(_) => None,
         });
-        if let Some(site) = first.filter(|site| is_past && Some(site.pc) == crash.pc())
-            && !code.as_ref().is_some_and(|code| code.value.is_software())
-        {
+        if let Some(site) = first.filter(|site| is_past && Some(site.pc) == crash.pc()) {
             site.lookup_pc = site.pc.saturating_sub(1);
         }
     }

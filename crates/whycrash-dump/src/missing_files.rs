@@ -56,7 +56,7 @@ pub(crate) fn note(process: &Process, modules: &[&LoadedModule], crash: &mut Cra
 
 fn note_unnamed_fault(process: &Process, crash: &mut Crash) {
     // A signal that was raised or sent arrives in the C library, whose names do not matter.
-    let is_fault = !crash.fault.code.as_ref().is_some_and(|code| code.value.is_software());
+    let is_fault = !crash.fault.is_software();
     let unnamed = crash
         .frames()
         .first()

@@ -17,7 +17,7 @@ pub(crate) fn find(process: &Process, thread: &ThreadState, stack_pointers: &[u6
     // C libraries keep the thread pointer's block at the top of each stack that they allocate.
     let is_main = thread.id == process.facts.process.id.map(u64::from);
     let top = if is_main { process.start_data } else { thread.registers.get("fs_base") };
-    let is_writable = |mapping: &&Mapping| mapping.permissions.is_some_and(|permissions| permissions.write);
+    let is_writable = |mapping: &&Mapping| mapping.is_writable();
     let holder = stack_pointers.iter().chain(&top).find_map(|&sp| process.mapping_at(sp).filter(is_writable));
     let sp = *stack_pointers.first()?;
     let above = || {

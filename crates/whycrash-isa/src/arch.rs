@@ -43,6 +43,28 @@ impl Arch {
         })
     }
 
+    /// The architecture of an ELF file or core, from its `e_machine`, its class and its byte order.
+    pub fn from_elf(machine: u16, pointer_size: usize, is_big_endian: bool) -> Option<Self> {
+        let all =
+            [Self::X86_64, Self::X86, Self::Aarch64, Self::Arm, Self::S390x, Self::Ppc64le, Self::Ppc64, Self::Riscv64];
+        all.into_iter().find(|arch| {
+            (arch.elf_machine(), arch.pointer_size(), arch.is_big_endian()) == (machine, pointer_size, is_big_endian)
+        })
+    }
+
+    /// Its `e_machine` in ELF files.
+    pub fn elf_machine(self) -> u16 {
+        match self {
+            Self::X86_64 => 62,
+            Self::X86 => 3,
+            Self::Aarch64 => 183,
+            Self::Arm => 40,
+            Self::S390x => 22,
+            Self::Ppc64le | Self::Ppc64 => 21,
+            Self::Riscv64 => 243,
+        }
+    }
+
     /// The name that reports use.
     pub fn name(self) -> &'static str {
         match self {

@@ -2,6 +2,9 @@
 
 use crate::{Arch, FeatureSet, Instruction, InstructionKind, aarch64, ppc64, s390x, x86};
 
+/// No instruction of any architecture has more bytes.
+pub const LONGEST_INSTRUCTION: usize = 15;
+
 /// What a sweep over a binary needs to know of an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Encoding {

@@ -128,12 +128,6 @@ impl FeatureSet {
         outright | implied.without_implied(arch)
     }
 
-    /// The oldest level that has all of them, such as `x86-64-v3`. Some features, such as `aes`, are in no level.
-    pub fn oldest_level(self, arch: Arch) -> Option<&'static str> {
-        let mut levels = catalog::models(arch).iter().filter(|model| model.maker.is_none());
-        levels.find(|level| level.features.contains_all(self)).map(|level| level.name)
-    }
-
     /// The bits of XCR0 that the operating system must set before these x86 features work.
     pub fn xcr0_bits(self) -> u64 {
         let implied = self.with_implied(Arch::X86_64);

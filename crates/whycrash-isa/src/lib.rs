@@ -24,8 +24,8 @@ pub mod x86;
 
 pub use arch::Arch;
 pub use catalog::{FeatureInfo, Model};
-pub use cpu::{Coverage, Cpu, CpuBasis, CpuidLeaf, CpuidRegister, Support, UnknownCpu};
-pub use decode::{Encoding, Validity, decode, encoding};
+pub use cpu::{Cpu, CpuBasis, CpuidLeaf, CpuidRegister, Support, UnknownCpu};
+pub use decode::{Encoding, LONGEST_INSTRUCTION, Validity, decode, encoding};
 pub use feature::Feature;
 pub use feature_set::{FeatureSet, Hwcap};
 pub use float::{DataException, FloatException, FloatState};

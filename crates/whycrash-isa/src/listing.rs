@@ -1,7 +1,7 @@
 //! A line of disassembly, as debuggers and objdump print it.
 
 use crate::table::lists;
-use crate::{Arch, Instruction, InstructionKind, aarch64, decode, ppc64, s390x, x86};
+use crate::{Arch, Instruction, InstructionKind, Operand, aarch64, decode, ppc64, s390x, x86};
 
 /// Longer lines are not disassembly. C++ names in the decoration make some very long.
 const LONGEST_LINE: usize = 16 * 1024;
@@ -36,6 +36,19 @@ pub(crate) fn split_operands(text: &str) -> Vec<&str> {
         letter == ',' && depth == 0
     };
     text.split(is_separator).map(str::trim).filter(|operand| !operand.is_empty()).collect()
+}
+
+/// The operands of POWER and s390x, which write memory as `displacement(base)` and a branch's `target` last.
+pub(crate) fn plain_operands(
+    written: &[&str],
+    target: Option<u64>,
+    register: fn(&str) -> Option<Operand>,
+) -> Vec<Operand> {
+    let operand = |text: &&str| {
+        let constant = target.filter(|_| Some(text) == written.last()).or(number(text).map(|value| value as u64));
+        register(text).or(constant.map(Operand::Immediate)).or(text.ends_with(')').then_some(Operand::Memory))
+    };
+    written.iter().filter_map(operand).collect()
 }
 
 /// Reads a signed number: decimal, `0x` hex, or hex that ends in `h`.

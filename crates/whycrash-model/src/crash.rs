@@ -1,5 +1,7 @@
 //! Everything that is known about one crash.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use whycrash_isa::{Arch, Cpu};
@@ -90,6 +92,13 @@ pub struct Gap {
     /// The option or command that would mend it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.problem)?;
+        self.remedy.iter().try_for_each(|remedy| write!(formatter, " {remedy}"))
+    }
 }
 
 impl Crash {

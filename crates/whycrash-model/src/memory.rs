@@ -54,16 +54,6 @@ impl Memory {
         self.scraps.iter().map(|scrap| (scrap.value.start, scrap.value.bytes.as_slice()))
     }
 
-    /// Forgets the scraps whose range `keep` rejects.
-    pub fn retain(&mut self, mut keep: impl FnMut(AddressRange) -> bool) {
-        self.scraps.retain(|scrap| keep(scrap.value.range()));
-    }
-
-    /// The source of each scrap.
-    pub fn sources_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        self.scraps.iter_mut().map(|scrap| &mut scrap.source)
-    }
-
     /// Takes over the scraps of `other`.
     pub fn append(&mut self, other: Self) {
         self.scraps.extend(other.scraps);
@@ -94,6 +84,13 @@ pub struct Mapping {
     pub path: Option<String>,
     /// Where in that file it starts.
     pub file_offset: Option<u64>,
+}
+
+impl Mapping {
+    /// Whether it is known to permit stores.
+    pub fn is_writable(&self) -> bool {
+        self.permissions.is_some_and(|permissions| permissions.write)
+    }
 }
 
 /// What a mapping permits.

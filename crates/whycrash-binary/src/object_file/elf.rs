@@ -53,7 +53,11 @@ impl<'a, Elf: FileHeader<Endian = Endianness>> Reader<'a, Elf> {
         let program_headers: u64 = self.header.e_phoff(self.endian).into();
         Some(Layout {
             format: Format::Elf,
-            arch: self.arch(),
+            arch: Arch::from_elf(
+                self.header.e_machine(self.endian).0,
+                size_of::<Elf::Word>(),
+                self.endian.is_big_endian(),
+            ),
             is_big_endian: self.endian.is_big_endian(),
             is_64_bit: self.header.is_type_64(),
             build_id: self.build_id(&sections),
@@ -84,20 +88,6 @@ impl<'a, Elf: FileHeader<Endian = Endianness>> Reader<'a, Elf> {
     fn contents(&self, header: &Elf::ProgramHeader) -> Option<&'a [u8]> {
         let range = self.segment(header)?.file_range;
         self.bytes.get(usize::try_from(range.start).ok()?..usize::try_from(range.end).ok()?)
-    }
-
-    fn arch(&self) -> Option<Arch> {
-        Some(match (self.header.e_machine(self.endian), self.header.is_type_64()) {
-            (elf::EM_X86_64, _) => Arch::X86_64,
-            (elf::EM_386, _) => Arch::X86,
-            (elf::EM_AARCH64, _) => Arch::Aarch64,
-            (elf::EM_ARM, _) => Arch::Arm,
-            (elf::EM_S390, true) => Arch::S390x,
-            (elf::EM_PPC64, _) if self.endian.is_big_endian() => Arch::Ppc64,
-            (elf::EM_PPC64, _) => Arch::Ppc64le,
-            (elf::EM_RISCV, true) => Arch::Riscv64,
-            _ => return None,
-        })
     }
 
     /// The section goes first, because the program headers of a debug file may not match its contents.

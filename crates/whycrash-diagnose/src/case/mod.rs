@@ -9,15 +9,12 @@ pub(crate) mod values;
 pub(crate) use access::FailedAccess;
 use frames::Role;
 pub(crate) use runtime::is_runtime_module;
-use whycrash_isa::{Instruction, InstructionKind};
+use whycrash_isa::{Instruction, InstructionKind, LONGEST_INSTRUCTION};
 use whycrash_model::{
     Access, Activity, Arch, Crash, Fact, FaultCode, Frame, ListedInstruction, Observation, Os, RuntimeKind, Signal,
 };
 
 use crate::pattern::{matches_any, mentions};
-
-/// The longest instruction of any architecture.
-const LONGEST_INSTRUCTION: usize = 15;
 
 pub(crate) struct Case<'a> {
     pub crash: &'a Crash,
@@ -42,7 +39,7 @@ impl<'a> Case<'a> {
         let mut case = Self {
             crash,
             arch: crash.arch.or_else(|| crash.cpu.as_ref()?.value.arch),
-            signal: crash.fault.signal.as_ref().and_then(|signal| signal.value.posix()),
+            signal: crash.fault.signal().and_then(Signal::posix),
             code: crash.fault.code.as_ref().map(|code| code.value),
             instruction: None,
             instruction_address: crash.pc(),
@@ -123,7 +120,7 @@ impl<'a> Case<'a> {
     pub fn is_software_signal(&self) -> bool {
         // Linux on s390x leaves `si_code` zero for some data exceptions, which reads as sent.
         let data_exception = self.arch == Some(Arch::S390x) && self.signal == Some(Signal::Fpe);
-        let sent = self.code.is_some_and(FaultCode::is_software) && !data_exception;
+        let sent = self.crash.fault.is_software() && !data_exception;
         sent || self.code.is_none() && self.roles.first() == Some(&Some(Role::Raise))
     }
 
@@ -249,8 +246,7 @@ impl<'a> Case<'a> {
     }
 
     pub fn os(&self) -> Option<Os> {
-        let has_windows_code =
-            self.crash.fault.signal.as_ref().is_some_and(|signal| matches!(signal.value, Signal::Windows(_)));
+        let has_windows_code = matches!(self.crash.fault.signal(), Some(Signal::Windows(_)));
         self.crash.os.or(has_windows_code.then_some(Os::Windows))
     }
 

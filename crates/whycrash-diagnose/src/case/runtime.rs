@@ -68,9 +68,10 @@ pub(super) fn identify(crash: &Crash) -> Option<RuntimeKind> {
                 || frame.function.as_deref().is_some_and(|function| matches_any(marks.functions, function))
         })
     };
-    let is_clr_exception = crash.fault.signal.as_ref().is_some_and(|signal| {
-        matches!(signal.value, Signal::Windows(0xE043_4352 | 0xE043_4F4D | 0x8013_1506 | 0x8013_1623 | 0x8007_03E9))
-    });
+    let is_clr_exception = matches!(
+        crash.fault.signal(),
+        Some(Signal::Windows(0xE043_4352 | 0xE043_4F4D | 0x8013_1506 | 0x8013_1623 | 0x8007_03E9))
+    );
     (crash.runtime.kind)
         .or(is_clr_exception.then_some(RuntimeKind::Dotnet))
         .or_else(|| first(&on_stack))

@@ -24,7 +24,7 @@ pub(crate) fn of(case: &Case, finding: &Finding) -> (String, Kinship) {
     let mut places: Vec<String> = frames.iter().map(|frame| place(case, frame)).collect();
     places.sort();
     places.dedup();
-    let signal = case.crash.fault.signal.as_ref().map(|signal| signal.value.to_string());
+    let signal = case.crash.fault.signal().map(|signal| signal.to_string());
     let place = match places.first() {
         // C's message names the function itself, with or without symbols.
         _ if cause == Cause::Assertion && detail.as_ref().is_some_and(|message| message.contains("Assertion")) => None,
@@ -108,9 +108,7 @@ fn shape(case: &Case, finding: &Finding) -> String {
         && case.access.is_some()
         && finding.diagnosis.cause != Cause::StackOverflow;
     let features = finding.diagnosis.missing_features.first().map(ToString::to_string);
-    let wording = (finding.diagnosis.cause == Cause::IntegerDivide
-        || finding.diagnosis.cause == Cause::FpTrap
-        || finding.diagnosis.cause == Cause::HeapCorruption)
+    let wording = matches!(finding.diagnosis.cause, Cause::IntegerDivide | Cause::FpTrap | Cause::HeapCorruption)
         .then(|| finding.diagnosis.summary.clone());
     [access, in_library.then(|| "library".to_owned()), features, wording]
         .into_iter()

@@ -3,7 +3,7 @@
 //! `__abort_msg` points at a mapping of its own that holds its size and then the text. It is found by that shape,
 //! so neither the library's file nor a static program's symbols are needed.
 
-use whycrash_model::{Fact, Observation};
+use whycrash_model::{Fact, Mapping, Observation};
 
 use crate::{LoadedModule, Process};
 
@@ -16,13 +16,11 @@ const LONGEST_MESSAGE: usize = 1024;
 
 pub(super) fn find(process: &Process) -> Option<Fact<Observation>> {
     let is_libc = |module: &&LoadedModule| module.name().starts_with("libc.so") || module.name().starts_with("libc-2.");
-    let is_program = |module: &&LoadedModule| Some(module.name()) == process.facts.process.name.as_deref();
-    let module = process.modules().iter().find(is_libc).or_else(|| process.modules().iter().find(is_program))?.range;
+
+    let module = process.modules().iter().find(is_libc).or_else(|| process.program())?.range;
     let start = module.end.saturating_sub(MOST_SEARCHED).max(module.start) & !7;
     let segments = process.dumped().segments_from(start).iter().take_while(|segment| segment.range.start < module.end);
-    let is_variable = |start| {
-        process.mapping_at(start).and_then(|mapping| mapping.permissions).is_some_and(|permissions| permissions.write)
-    };
+    let is_variable = |start| process.mapping_at(start).is_some_and(Mapping::is_writable);
     let words = segments.filter(|segment| is_variable(segment.range.start)).flat_map(|segment| {
         let from = segment.range.start.max(start);
         let bytes = process.dumped().bytes(from, (segment.range.end.min(module.end) - from) as usize);

@@ -88,17 +88,7 @@ impl Header {
     }
 
     pub fn arch(&self) -> Option<Arch> {
-        Some(match (self.machine, self.words.pointer_size, self.words.big_endian) {
-            (elf::EM_X86_64, 8, false) => Arch::X86_64,
-            (elf::EM_386, 4, false) => Arch::X86,
-            (elf::EM_AARCH64, 8, false) => Arch::Aarch64,
-            (elf::EM_ARM, 4, false) => Arch::Arm,
-            (elf::EM_S390, 8, true) => Arch::S390x,
-            (elf::EM_PPC64, 8, false) => Arch::Ppc64le,
-            (elf::EM_PPC64, 8, true) => Arch::Ppc64,
-            (elf::EM_RISCV, 8, false) => Arch::Riscv64,
-            _ => return None,
-        })
+        Arch::from_elf(self.machine.0, self.words.pointer_size, self.words.big_endian)
     }
 
     /// Where the last segment ends in the file, if every program header was read.

@@ -67,9 +67,7 @@ pub(super) fn classify(core: &ElfCore, process: &mut Process) {
     let program_end = program.map(|program| program.range.end);
     let first_library =
         process.modules().iter().map(|module| module.range.start).find(|&start| Some(start) > program_end);
-    let is_anonymous = |mapping: &Mapping| {
-        mapping.kind == MappingKind::Other && mapping.permissions.is_some_and(|permissions| permissions.write)
-    };
+    let is_anonymous = |mapping: &Mapping| mapping.kind == MappingKind::Other && mapping.is_writable();
     let mappings = &mut process.facts.mappings;
     if let Some(on_stack) = core.auxiliary(auxiliary::EXECFN)
         && let Some(stack) = mappings.iter_mut().find(|mapping| mapping.range.contains(on_stack))

@@ -19,28 +19,37 @@ use crate::{DumpedMemory, Error, Process, Segment, Source, Words};
 use headers::Header;
 pub use headers::Note;
 pub(crate) use modules::headers_size;
+pub(crate) use status::registers_offset;
 
 /// The most segments that a core may have. Linux allows 65,530 mappings by default, and some systems 1,048,576.
-pub const MOST_SEGMENTS: usize = 1 << 21;
+const MOST_SEGMENTS: usize = 1 << 21;
 /// The most notes that are read. A thread has about five.
-pub const MOST_NOTES: usize = 1 << 20;
+const MOST_NOTES: usize = 1 << 20;
 
 /// The most threads that are read.
-pub const MOST_THREADS: usize = 1 << 16;
+const MOST_THREADS: usize = 1 << 16;
 /// Four times the longest list of mapped files that Linux can be made to write.
 const LARGEST_NOTE: usize = 64 << 20;
 const LONGEST_AUXILIARY_VECTOR: usize = 512;
 
-/// The types of the notes that are read.
+/// The types of the notes that are read or kept.
 pub mod note_type {
     /// A thread's id, signal and general registers. The thread's other notes follow it.
     pub const PRSTATUS: u32 = 1;
+    /// A thread's floating-point registers.
+    pub const FPREGSET: u32 = 2;
     /// The process's id, name and arguments.
     pub const PRPSINFO: u32 = 3;
     /// The auxiliary vector.
     pub const AUXV: u32 = 6;
     /// A thread's XSAVE area.
     pub const X86_XSTATE: u32 = 0x202;
+    /// The address of the last branch that an s390x thread took.
+    pub const S390_LAST_BREAK: u32 = 0x306;
+    /// An aarch64 thread's pointer to its local storage.
+    pub const ARM_TLS: u32 = 0x401;
+    /// Which bits of an aarch64 return address are its authentication code.
+    pub const ARM_PAC_MASK: u32 = 0x406;
     /// The `siginfo_t` of the fatal signal.
     pub const SIGINFO: u32 = 0x5349_4749;
     /// The mapped files.
@@ -175,7 +184,7 @@ impl ElfCore {
     }
 
     /// The notes that Linux defines. Other owners use the same numbers for other things.
-    fn linux_notes(&self) -> impl Iterator<Item = &Note> {
+    pub(crate) fn linux_notes(&self) -> impl Iterator<Item = &Note> {
         self.notes.iter().filter(|note| matches!(note.owner.as_str(), "CORE" | "LINUX"))
     }
 

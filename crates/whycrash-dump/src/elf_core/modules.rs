@@ -1,7 +1,5 @@
 //! The executables and libraries of a core: from its list of mapped files, or else from the loader's.
 
-use std::path::Path;
-
 use object::elf;
 use whycrash_binary::ModuleId;
 use whycrash_model::{AddressRange, Mapping, file_name};
@@ -124,15 +122,17 @@ fn with_header(process: &Process, path: &str, base: u64) -> Option<LoadedModule>
 /// A module that reaches from `base` to the end of its first writable mapping, or that of its dynamic section.
 fn without_header(process: &Process, path: &str, base: u64, dynamic_section: Option<u64>) -> Option<LoadedModule> {
     process.mapping_at(base)?;
-    let is_data = |mapping: &&Mapping| mapping.permissions.is_some_and(|permissions| permissions.write);
-    let data =
-        process.mappings_from(dynamic_section.unwrap_or(base)).iter().take(MOST_PROGRAM_HEADERS).find(is_data)?;
+
+    let data = process
+        .mappings_from(dynamic_section.unwrap_or(base))
+        .iter()
+        .take(MOST_PROGRAM_HEADERS)
+        .find(|mapping| mapping.is_writable())?;
     Some(verify::module(process, identify(process, path, &[]), AddressRange { start: base, end: data.range.end }))
 }
 
 fn identify(process: &Process, path: &str, first_page: &[u8]) -> ModuleId {
-    let dump_folder = process.dumped().source().path.as_deref().and_then(Path::parent).map(Path::to_owned);
-    ModuleId { dump_folder, ..ModuleId::elf(path, process.arch(), first_page) }
+    ModuleId { dump_folder: process.dumped().folder(), ..ModuleId::elf(path, process.arch(), first_page) }
 }
 
 /// How many bytes at `base` hold a module's headers, and the notes and loader's name in its first page.

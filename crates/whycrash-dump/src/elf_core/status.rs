@@ -17,6 +17,11 @@ const LARGEST_REGISTER_NOTE: usize = 4096;
 /// A debugger that attaches stops the process with SIGSTOP.
 const SIGSTOP: u32 = 19;
 
+/// Where `struct elf_prstatus` has the registers: after the signal, two signal masks, four ids and four `timeval`s.
+pub(crate) fn registers_offset(words: Words) -> usize {
+    32 + 10 * words.pointer_size
+}
+
 /// The fields of `struct elf_prstatus`.
 struct Status {
     signal: u32,
@@ -26,9 +31,8 @@ struct Status {
 impl Status {
     fn parse(bytes: &[u8], words: Words, machine: Option<&Machine>) -> Option<Self> {
         let size = words.pointer_size;
-        // Two signal masks, four ids and four `timeval`s lie between the signal and the registers.
-        let (blocked, id, registers) = (16 + size, 16 + 2 * size, 32 + 10 * size);
-        let registers = bytes.get(registers..)?;
+        let (blocked, id) = (16 + size, 16 + 2 * size);
+        let registers = bytes.get(registers_offset(words)..)?;
         let thread = ThreadState {
             id: words.unsigned(bytes, id, 4),
             registers: name_words(machine.map_or(&[], |machine| machine.status_registers), registers, words),

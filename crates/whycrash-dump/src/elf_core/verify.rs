@@ -1,8 +1,6 @@
 //! Checks the file of a module whose build id the core lacks: a cut core, or one of qemu's.
 
-use std::sync::Arc;
-
-use whycrash_binary::{ModuleId, Modules, NoFiles, ObjectFile};
+use whycrash_binary::{ModuleId, ObjectFile};
 use whycrash_model::AddressRange;
 
 use crate::{LoadedModule, Process};
@@ -16,8 +14,7 @@ pub(super) fn module(process: &Process, id: ModuleId, range: AddressRange) -> Lo
     let Some(file) = found.executable() else { return module };
     let same_dynamic_section = has_same_dynamic_section(process, file, range.start);
     if same_dynamic_section == Some(false) || !has_same_layout(process, file, range.start) {
-        let nothing = Modules::new(Arc::new(NoFiles)).get(&module.id);
-        return module.with_file(nothing);
+        return module.without_file();
     }
     module.is_unverifiable = same_dynamic_section.is_none();
     let size = file.segments().iter().map(|segment| segment.offsets.end).max().unwrap_or(0);

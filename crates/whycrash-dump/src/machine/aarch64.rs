@@ -2,8 +2,9 @@
 
 use whycrash_isa::Registers;
 
-use super::{Chain, Machine, NT_FPREGSET, SIGINFO_SIZE, SignalFrame, add_bank, add_control, last_word, name_words};
+use super::{Chain, Machine, SIGINFO_SIZE, SignalFrame, add_bank, add_control, last_word, name_words};
 use crate::Words;
+use crate::elf_core::note_type;
 
 pub(super) static AARCH64: Machine = Machine {
     status_registers: &REGISTERS,
@@ -36,7 +37,7 @@ const FLOAT_RECORD_MAGIC: u32 = 0x4650_8001;
 const FLOAT_RECORD_SIZE: u32 = 528;
 
 fn read_float_note(kind: u32, bytes: &[u8], words: Words, registers: &mut Registers) {
-    if kind == NT_FPREGSET {
+    if kind == note_type::FPREGSET {
         add_bank("v", bytes.get(..512), 16, words, registers);
         add_control("fpsr", words.unsigned(bytes, 512, 4), registers);
         add_control("fpcr", words.unsigned(bytes, 516, 4), registers);

@@ -103,5 +103,4 @@ fn last_word(code: &[u8], words: Words) -> Option<u32> {
     words.u32(code, code.len().checked_sub(4)?)
 }
 
-const NT_FPREGSET: u32 = 2;
 const SIGINFO_SIZE: usize = 128;

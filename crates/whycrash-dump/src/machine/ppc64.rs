@@ -2,8 +2,9 @@
 
 use whycrash_isa::Registers;
 
-use super::{Chain, Machine, NT_FPREGSET, SIGINFO_SIZE, SignalFrame, add_bank, add_control, last_word, name_words};
+use super::{Chain, Machine, SIGINFO_SIZE, SignalFrame, add_bank, add_control, last_word, name_words};
 use crate::Words;
+use crate::elf_core::note_type;
 
 pub(super) static PPC64: Machine = Machine {
     status_registers: &REGISTERS,
@@ -41,7 +42,7 @@ mod ucontext {
 }
 
 fn read_float_note(kind: u32, bytes: &[u8], words: Words, registers: &mut Registers) {
-    if kind == NT_FPREGSET {
+    if kind == note_type::FPREGSET {
         add_bank("f", bytes.get(..256), 8, words, registers);
         add_control("fpscr", words.word(bytes, 256), registers);
     }
@@ -58,7 +59,7 @@ fn signal_frame(bytes: &[u8], address: u64, words: Words) -> Option<SignalFrame>
     let start = CONTEXT_OFFSETS.into_iter().find(is_context)?;
     let context = &bytes[start..];
     let mut registers = name_words(&REGISTERS, &context[ucontext::REGISTERS..], words);
-    read_float_note(NT_FPREGSET, context.get(ucontext::FLOAT_STATE..)?, words, &mut registers);
+    read_float_note(note_type::FPREGSET, context.get(ucontext::FLOAT_STATE..)?, words, &mut registers);
     // The distance to the `siginfo_t` depends on the kernel's configuration. Pointers to it and to the context
     // come just before it.
     let info = (start..bytes.len()).step_by(8).find(|&at| points_at(at, at + 16) && points_at(at + 8, start));

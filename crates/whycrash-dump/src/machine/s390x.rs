@@ -2,8 +2,9 @@
 
 use whycrash_isa::Registers;
 
-use super::{Chain, Machine, NT_FPREGSET, SIGINFO_SIZE, SignalFrame, add_bank, add_control, name_words};
+use super::{Chain, Machine, SIGINFO_SIZE, SignalFrame, add_bank, add_control, name_words};
 use crate::Words;
+use crate::elf_core::note_type;
 
 pub(super) static S390X: Machine = Machine {
     status_registers: &REGISTERS,
@@ -22,7 +23,6 @@ const REGISTERS: [&str; 18] =
 const SVC: u8 = 0x0a;
 const SIGRETURN: u8 = 119;
 const RT_SIGRETURN: u8 = 173;
-const NT_S390_LAST_BREAK: u32 = 0x306;
 
 /// Offsets in `_sigregs`.
 mod saved {
@@ -49,11 +49,11 @@ const USER_MODE: u64 = 0x0001_0001_8000_0000;
 
 fn read_float_note(kind: u32, bytes: &[u8], words: Words, registers: &mut Registers) {
     match kind {
-        NT_FPREGSET => {
+        note_type::FPREGSET => {
             add_control("fpc", words.unsigned(bytes, 0, 4), registers);
             add_bank("f", bytes.get(8..136), 8, words, registers);
         }
-        NT_S390_LAST_BREAK => add_control("bea", words.word(bytes, 0), registers),
+        note_type::S390_LAST_BREAK => add_control("bea", words.word(bytes, 0), registers),
         _ => {}
     }
 }
@@ -67,7 +67,7 @@ fn signal_frame(bytes: &[u8], address: u64, words: Words) -> Option<SignalFrame>
         return None;
     }
     let mut frame = SignalFrame { registers: name_words(&REGISTERS, &bytes[start..], words), ..SignalFrame::default() };
-    read_float_note(NT_FPREGSET, bytes.get(start + saved::FLOAT_STATE..)?, words, &mut frame.registers);
+    read_float_note(note_type::FPREGSET, bytes.get(start + saved::FLOAT_STATE..)?, words, &mut frame.registers);
     if is_plain {
         frame.signal = words.u32(bytes, start + saved::SIZE);
         frame.blocked_signals = word(plain_frame::SIGNAL_MASK)?;

@@ -2,7 +2,7 @@
 
 use whycrash_isa::Registers;
 
-use super::{Chain, Machine, NT_FPREGSET, SIGINFO_SIZE, SignalFrame, add_bank, add_control, name_words};
+use super::{Chain, Machine, SIGINFO_SIZE, SignalFrame, add_bank, add_control, name_words};
 use crate::Words;
 use crate::elf_core::note_type;
 
@@ -86,7 +86,7 @@ pub(crate) fn xcr0_in_xsave(bytes: &[u8], words: Words) -> Option<u64> {
 }
 
 fn read_float_note(kind: u32, bytes: &[u8], words: Words, registers: &mut Registers) {
-    if kind == if words.pointer_size == 8 { NT_FPREGSET } else { NT_PRXFPREG } {
+    if kind == if words.pointer_size == 8 { note_type::FPREGSET } else { NT_PRXFPREG } {
         read_fxsave(bytes, words, registers);
     } else if kind == note_type::X86_XSTATE && words.pointer_size == 8 {
         widen_vectors(bytes, xcr0_in_xsave(bytes, words).unwrap_or(0), words, registers);
@@ -167,7 +167,7 @@ mod tests {
             area[upper_zmm + 32..][..32].fill(3);
             area[upper_zmm + 512..][..64].fill(4);
             let mut registers = Registers::default();
-            read_float_note(NT_FPREGSET, &area[..512], words, &mut registers);
+            read_float_note(note_type::FPREGSET, &area[..512], words, &mut registers);
             read_float_note(note_type::X86_XSTATE, &area, words, &mut registers);
             assert_eq!(registers.vector["xmm1"], [&[1; 16][..], &[2; 16], &[3; 32]].concat());
             assert_eq!(registers.vector["xmm16"], [0; 64], "its component is not in use");

@@ -57,7 +57,7 @@ fn load(module: &MinidumpModule, streams: &Streams, memory: &DumpedMemory) -> Lo
         build_id,
         debug_path: module.debug_file().filter(|_| format == Format::Pe).map(String::from),
         debug_id: debug_id.map(|id| id.breakpad().to_string().to_uppercase()),
-        dump_folder: memory.source().path.as_deref().and_then(|path| path.parent()).map(ToOwned::to_owned),
+        dump_folder: memory.folder(),
         headers: None,
     };
     let is_unverifiable = id.build_id.is_none() && id.debug_id.is_none();

@@ -80,9 +80,7 @@ pub(crate) fn without_handler(process: &Process, thread: &ThreadState) -> Fault 
         let returned = returned_frame(process, registers);
         let delivered =
             returned.and_then(|frame| Delivery::new(process, thread, &frame, thread.blocked_signals).fault());
-        if let Some(original) =
-            delivered.filter(|original| original.signal.as_ref().is_some_and(|fact| fact.value == signal))
-        {
+        if let Some(original) = delivered.filter(|original| original.signal() == Some(signal)) {
             return Fault { registers: fault.registers, ..original };
         }
         if replay::resumes_after_fault(registers) || replay::fault(process, registers).is_some() {
@@ -109,7 +107,7 @@ pub(crate) fn doubt(fault: &mut Fault) {
 }
 
 fn last_signal(process: &Process) -> Option<Signal> {
-    process.facts.fault.signal.as_ref().map(|signal| signal.value)
+    process.facts.fault.signal()
 }
 
 fn is_from_itself(process: &Process) -> bool {

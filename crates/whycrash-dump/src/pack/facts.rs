@@ -4,9 +4,12 @@
 //! here. Text is never kept, but replaced by filler that gives the same report.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use whycrash_model::{Address, AddressRange, Crash, Fact, Frame, Memory, Observation, Report, Thread, file_name};
+use whycrash_isa::LONGEST_INSTRUCTION;
+use whycrash_model::{
+    Address, AddressRange, Crash, Fact, Frame, Memory, Observation, Report, Thread, file_name, is_printable,
+};
 
-use super::values::{CONTROL_REGISTERS, Values, is_printable};
+use super::values::{CONTROL_REGISTERS, Values};
 use crate::{Process, Words};
 
 /// What text is replaced by, in the order of trial. A report may count the letters that are left once a field's offset
@@ -26,7 +29,6 @@ const LETTERS_OF_POSSIBLE_TEXT: usize = 4;
 const LETTERS_OF_CERTAIN_TEXT: usize = 6;
 /// An address this close to a value was computed from it.
 const FARTHEST_FIELD: u64 = 1 << 16;
-const LONGEST_INSTRUCTION: u64 = 15;
 
 #[derive(Clone, Copy)]
 struct Filler {
@@ -241,7 +243,7 @@ fn code_ranges(process: &Process, crash: &Crash, report: &Report) -> Vec<Address
     let lines = &report.fault.disassembly;
     let listed = lines.first().zip(lines.last()).map(|(first, last)| AddressRange {
         start: first.address.0,
-        end: last.address.0.saturating_add(LONGEST_INSTRUCTION),
+        end: last.address.0.saturating_add(LONGEST_INSTRUCTION as u64),
     });
     in_modules.chain(listed).collect()
 }

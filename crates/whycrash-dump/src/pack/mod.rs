@@ -68,15 +68,9 @@ impl<'a> Pack<'a> {
         values.keeps_all = stacks == Stacks::Whole;
         let pages = Pages::new(process, &extents, &scrubbed.crash, &values);
 
-        let target = Target {
-            big_endian: core.words.big_endian,
-            pointer_size: core.words.pointer_size,
-            machine: core.machine,
-            flags: core
-                .words
-                .u32(&process.dumped().source().bytes(24 + 3 * core.words.pointer_size as u64, 4), 0)
-                .unwrap_or(0),
-        };
+        // `e_flags` follows three words that follow the first 24 bytes.
+        let flags = process.dumped().source().bytes(24 + 3 * core.words.pointer_size as u64, 4);
+        let target = Target { words: core.words, machine: core.machine, flags: core.words.u32(&flags, 0).unwrap_or(0) };
         let mut notes = notes::scrubbed(core, target, &scrubbed.crash, &values);
         let text = Text::of(&scrubbed.crash, extents.library_names);
         notes.push(Record::new(process, scrubbed.crash, extents.stacks, &pages, &values).note());

@@ -7,15 +7,10 @@ use whycrash_model::{Crash, Mapping};
 
 use super::values::{CONTROL_REGISTERS, Values};
 use crate::Words;
-use crate::elf_core::{ElfCore, note_type};
+use crate::elf_core::{ElfCore, note_type, registers_offset};
 use crate::machine::Machine;
 use crate::write::{Note, Target};
 
-const FPREGSET: u32 = 2;
-const S390_LAST_BREAK: u32 = 0x306;
-const ARM_TLS: u32 = 0x401;
-/// Tells a debugger which bits of a return address are its authentication code.
-const ARM_PAC_MASK: u32 = 0x406;
 /// No note that is kept is larger, but for the list of files, which is written anew.
 const LARGEST_NOTE: usize = 4096;
 /// `si_signo`, `si_errno` and `si_code`, with their padding.
@@ -25,8 +20,7 @@ const USER_IDS: Range<u64> = 11..15;
 
 pub(super) fn scrubbed(core: &ElfCore, target: Target, crash: &Crash, values: &Values<'_>) -> Vec<Note> {
     let words = core.words;
-    let linux = core.notes.iter().filter(|note| matches!(note.owner.as_str(), "CORE" | "LINUX"));
-    let scrubbed = linux.filter_map(|note| {
+    let scrubbed = core.linux_notes().filter_map(|note| {
         let read = || (note.size <= LARGEST_NOTE).then(|| core.note_bytes(note));
         let without_data = |kept: Range<usize>| {
             Some(rewrite(
@@ -41,9 +35,9 @@ pub(super) fn scrubbed(core: &ElfCore, target: Target, crash: &Crash, values: &V
             note_type::PRPSINFO => identity(read()?, crash)?,
             note_type::AUXV => auxiliary_vector(read()?, words),
             note_type::SIGINFO => without_data(0..SIGINFO_HEAD)?,
-            FPREGSET => without_data(float_control(core.arch))?,
-            ARM_TLS | S390_LAST_BREAK => without_data(0..0)?,
-            ARM_PAC_MASK => without_data(0..16)?,
+            note_type::FPREGSET => without_data(float_control(core.arch))?,
+            note_type::ARM_TLS | note_type::S390_LAST_BREAK => without_data(0..0)?,
+            note_type::ARM_PAC_MASK => without_data(0..16)?,
             _ => return None,
         };
         Some(Note { owner: note.owner.clone(), kind: note.kind, bytes })
@@ -60,12 +54,13 @@ fn rewrite(mut bytes: Vec<u8>, words: Words, mut change: impl FnMut(usize, u64) 
     bytes
 }
 
-/// Signals, ids and times come before the registers.
 fn status(bytes: Vec<u8>, core: &ElfCore, values: &Values<'_>) -> Vec<u8> {
     let size = core.words.pointer_size;
     let names = core.arch.map_or(&[][..], |arch| Machine::of(arch).status_registers);
     rewrite(bytes, core.words, |at, value| {
-        let Some(index) = at.checked_sub(32 + 10 * size).map(|distance| distance / size) else { return Some(value) };
+        let Some(index) = at.checked_sub(registers_offset(core.words)).map(|distance| distance / size) else {
+            return Some(value);
+        };
         let is_status_word = core.arch == Some(Arch::S390x) && index == 0;
         let is_control = is_status_word || names.get(index).is_some_and(|name| CONTROL_REGISTERS.contains(name));
         if is_control { Some(value) } else { values.on_stack(value) }

@@ -3,11 +3,11 @@
 //! Every later release must read it. A field may be added, with a default; any other change needs a new version.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use whycrash_binary::{ModuleId, Modules, NoFiles};
+use whycrash_binary::{ModuleId, Modules};
 use whycrash_model::{AddressRange, Crash, Frame, FrameKind, Module, Trust};
 
 use super::pages::Pages;
@@ -109,7 +109,7 @@ impl Record {
     /// The process, in which all that was zeroed is unknown.
     pub(crate) fn process(&self, core: &ElfCore, files: Arc<Modules>) -> Process {
         let mut threads = core.threads();
-        let zeroed: rustc_hash::FxHashMap<_, _> =
+        let zeroed: FxHashMap<_, _> =
             self.zeroed_registers.iter().map(|zeroed| (zeroed.thread, &zeroed.names)).collect();
         for thread in &mut threads {
             thread.registers.general.retain(|name, _| zeroed.get(&thread.id).is_none_or(|names| !names.contains(name)));
@@ -177,16 +177,12 @@ fn loaded_module(
     let range = module.range.filter(|_| !module.unloaded)?;
     let id = ModuleId {
         build_id: module.build_id.as_ref().or(file_build_ids.get(&module.path)).cloned(),
-        dump_folder: process.dumped().source().path.as_deref().and_then(Path::parent).map(Path::to_owned),
+        dump_folder: process.dumped().folder(),
         ..ModuleId::elf(&module.path, process.arch(), &process.dumped().bytes(range.start, 4096))
     };
     let can_be_checked = id.build_id.is_some() || id.headers.is_some();
-    let nothing = (!can_be_checked).then(|| Modules::new(Arc::new(NoFiles)).get(&id));
     let loaded = LoadedModule::new(id, range);
-    Some(match nothing {
-        Some(nothing) => loaded.with_file(nothing),
-        None => loaded,
-    })
+    Some(if can_be_checked { loaded } else { loaded.without_file() })
 }
 
 /// The machine that crashed often has stripped binaries, and the reader their debug files.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use whycrash_isa::Arch;
-use whycrash_model::AddressRange;
+use whycrash_model::{AddressRange, low_half_is_text};
 
 use super::within;
 use crate::Process;
@@ -59,17 +59,13 @@ impl<'a> Values<'a> {
         if self.process.mapping_at(address).is_none() && self.process.module_at(address).is_none() {
             return false;
         }
-        // The end of a string that overwrote the low half of an old pointer may still point somewhere.
-        let may_be_text = value.to_le_bytes()[..4].iter().all(is_printable);
-        !may_be_text || self.is_code(address) || within(&self.stacks, AddressRange::sized(address, 1)).next().is_some()
+        !low_half_is_text(value)
+            || self.is_code(address)
+            || within(&self.stacks, AddressRange::sized(address, 1)).next().is_some()
     }
 
     fn is_code(&self, address: u64) -> bool {
         let permissions = self.process.mapping_at(address).and_then(|mapping| mapping.permissions);
         permissions.map_or_else(|| self.process.module_at(address).is_some(), |permissions| permissions.execute)
     }
-}
-
-pub(super) fn is_printable(byte: &u8) -> bool {
-    byte.is_ascii_graphic() || byte.is_ascii_whitespace()
 }

@@ -1,5 +1,6 @@
 //! The memory that a dump holds.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use whycrash_model::AddressRange;
@@ -42,6 +43,11 @@ impl DumpedMemory {
     /// The dump's file.
     pub fn source(&self) -> &Source {
         &self.source
+    }
+
+    /// The folder of that file, where other files of the crashed machine may have been copied.
+    pub(crate) fn folder(&self) -> Option<PathBuf> {
+        Some(self.source.path.as_deref()?.parent()?.to_owned())
     }
 
     /// What is held, in the order of addresses.

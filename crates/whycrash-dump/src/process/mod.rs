@@ -8,15 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use whycrash_binary::{ModuleFile, Modules, Symbol};
-use whycrash_isa::{Arch, Instruction, Registers};
+use whycrash_isa::{Arch, Instruction, LONGEST_INSTRUCTION, Registers};
 use whycrash_model::{AddressRange, Crash, Mapping};
 
 pub use memory::{DumpedMemory, Segment};
 pub use module::LoadedModule;
 pub use words::Words;
-
-/// No instruction of any architecture is longer.
-const LONGEST_INSTRUCTION: usize = 15;
 
 /// A stopped process: its memory, modules and threads.
 pub struct Process {
@@ -92,6 +89,11 @@ impl Process {
     /// Its executables and libraries, in the order of their addresses.
     pub fn modules(&self) -> &[LoadedModule] {
         &self.modules
+    }
+
+    /// The module of the program itself.
+    pub(crate) fn program(&self) -> Option<&LoadedModule> {
+        self.modules.iter().find(|module| Some(module.name()) == self.facts.process.name.as_deref())
     }
 
     /// The module that covers `address`.

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
-use whycrash_binary::{Bytes, ModuleFile, ModuleId};
+use whycrash_binary::{Bytes, ModuleFile, ModuleId, Modules, NoFiles};
 use whycrash_model::{AddressRange, Module, file_name};
 
 use super::Process;
@@ -35,6 +35,12 @@ impl LoadedModule {
     /// The same module with its files settled.
     pub(crate) fn with_file(self, file: Arc<ModuleFile>) -> Self {
         Self { file: file.into(), ..self }
+    }
+
+    /// The same module, for which no file is to be used.
+    pub(crate) fn without_file(self) -> Self {
+        let nothing = Modules::new(Arc::new(NoFiles)).get(&self.id);
+        self.with_file(nothing)
     }
 
     /// Its file name.

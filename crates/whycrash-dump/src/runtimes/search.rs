@@ -10,9 +10,8 @@ const MOST_SEARCHED_BYTES: usize = 1 << 30;
 
 /// The modules that may hold a runtime: its own libraries, and then the program, which may have it linked in.
 pub(super) fn hosts(process: &Process, is_library: impl Fn(&str) -> bool) -> impl Iterator<Item = &LoadedModule> {
-    let is_program = |module: &&LoadedModule| Some(module.name()) == process.facts.process.name.as_deref();
     let libraries = process.modules().iter().filter(move |module| is_library(module.name()));
-    libraries.chain(process.modules().iter().find(is_program))
+    libraries.chain(process.program())
 }
 
 /// The address of an exported variable. Asking a module that lacks it is cheap.

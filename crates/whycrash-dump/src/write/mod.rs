@@ -4,6 +4,8 @@ use object::elf;
 use whycrash_isa::Arch;
 use whycrash_model::{AddressRange, Permissions};
 
+use crate::Words;
+
 /// The alignment of memory in the file, and the unit of offsets in the list of mapped files.
 pub const PAGE_SIZE: u64 = 4096;
 
@@ -13,10 +15,8 @@ const PN_XNUM: usize = 0xffff;
 /// The kind of machine that a core is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
-    /// Whether the most significant byte comes first.
-    pub big_endian: bool,
-    /// Bytes in a pointer: 4 or 8.
-    pub pointer_size: usize,
+    /// Its byte order and class.
+    pub words: Words,
     /// ELF's `e_machine`.
     pub machine: u16,
     /// ELF's `e_flags`.
@@ -25,18 +25,13 @@ pub struct Target {
 
 impl From<Arch> for Target {
     fn from(arch: Arch) -> Self {
-        let (machine, flags) = match arch {
-            Arch::X86_64 => (elf::EM_X86_64, 0),
-            Arch::X86 => (elf::EM_386, 0),
-            Arch::Aarch64 => (elf::EM_AARCH64, 0),
-            Arch::Arm => (elf::EM_ARM, 0),
-            Arch::S390x => (elf::EM_S390, 0),
-            // The flags give the version of the ABI.
-            Arch::Ppc64le => (elf::EM_PPC64, 2),
-            Arch::Ppc64 => (elf::EM_PPC64, 1),
-            Arch::Riscv64 => (elf::EM_RISCV, 0),
+        // On POWER the flags give the version of the ABI.
+        let flags = match arch {
+            Arch::Ppc64le => 2,
+            Arch::Ppc64 => 1,
+            _ => 0,
         };
-        Self { big_endian: arch.is_big_endian(), pointer_size: arch.pointer_size(), machine: machine.0, flags }
+        Self { words: arch.into(), machine: arch.elf_machine(), flags }
     }
 }
 
@@ -122,7 +117,7 @@ impl Target {
 
     /// The sizes of the file header, a program header and a section header.
     fn header_sizes(self) -> [usize; 3] {
-        if self.pointer_size == 8 { [64, 56, 64] } else { [52, 32, 40] }
+        if self.words.pointer_size == 8 { [64, 56, 64] } else { [52, 32, 40] }
     }
 
     fn notes(self, notes: &[Note]) -> Vec<u8> {
@@ -146,20 +141,18 @@ struct Encoder {
 impl Encoder {
     fn integers(&mut self, size: usize, values: &[u64]) {
         for value in values {
-            if self.target.big_endian {
-                self.bytes.extend(&value.to_be_bytes()[8 - size..]);
-            } else {
-                self.bytes.extend(&value.to_le_bytes()[..size]);
-            }
+            let start = self.bytes.len();
+            self.bytes.resize(start + size, 0);
+            self.target.words.store(*value, &mut self.bytes[start..]);
         }
     }
 
     fn words(&mut self, values: &[u64]) {
-        self.integers(self.target.pointer_size, values);
+        self.integers(self.target.words.pointer_size, values);
     }
 
     fn file_header(&mut self, segments: usize, sections_at: usize) {
-        let Target { big_endian, pointer_size, machine, flags } = self.target;
+        let Target { words: Words { big_endian, pointer_size }, machine, flags } = self.target;
         let [header_size, segment_size, section_size] = self.target.header_sizes();
         let (sections_at, section_size, sections) =
             if segments >= PN_XNUM { (sections_at, section_size, 1) } else { (0, 0, 0) };
@@ -179,7 +172,7 @@ impl Encoder {
 
     /// `placement` is the file offset, the virtual and physical addresses, and the sizes in the file and in memory.
     fn program_header(&mut self, kind: u32, flags: u32, placement: [u64; 5], alignment: u64) {
-        if self.target.pointer_size == 8 {
+        if self.target.words.pointer_size == 8 {
             self.integers(4, &[kind.into(), flags.into()]);
             self.words(&placement);
         } else {

@@ -15,7 +15,7 @@ const FUSED_OFF: &str = "avx bmi1 bmi2 adx aes pclmulqdq rdrand sse4_1 popcnt";
 
 /// One of the registers in which CPUID answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[allow(missing_docs)]
+#[allow(missing_docs, reason = "the variants are the registers' names")]
 pub enum CpuidRegister {
     Eax,
     Ebx,
@@ -25,7 +25,7 @@ pub enum CpuidRegister {
 
 /// A question to CPUID, and its answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
+#[allow(missing_docs, reason = "the fields have the names of the processor's manual")]
 pub struct CpuidLeaf {
     pub leaf: u32,
     pub subleaf: u32,

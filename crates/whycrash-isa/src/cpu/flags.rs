@@ -22,27 +22,13 @@ const KERNEL_MARKERS: [(&str, (u32, u32)); 9] = [
     ("user_shstk", (6, 6)),
 ];
 
-/// What a list of flags says about the features that it leaves out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Coverage<'a> {
-    /// Nothing: it may be cut off or filtered.
-    Partial,
-    /// It is a whole line from Linux, so it has every feature that the kernel knows.
-    Kernel,
-    /// It has each of these features that the CPU has.
-    Among(&'a str),
-}
-
 impl Cpu {
     /// The CPU with these flags, which are separated by spaces or commas, in any usual spelling.
-    pub fn from_flags(arch: Arch, flags: &str, coverage: Coverage<'_>) -> Self {
+    ///
+    /// Of the features that the list leaves out, it lacks those among `looked_for`. The others stay unknown.
+    pub fn from_flags(arch: Arch, flags: &str, looked_for: &str) -> Self {
         let present = FeatureSet::named(arch, flags);
-        let covered = match coverage {
-            Coverage::Partial => FeatureSet::EMPTY,
-            Coverage::Kernel => known_to_kernel(arch, present, flags),
-            Coverage::Among(names) => FeatureSet::named(arch, names),
-        };
-        Self::observed(arch, present, covered - present, FeatureSet::EMPTY)
+        Self::observed(arch, present, FeatureSet::named(arch, looked_for) - present, FeatureSet::EMPTY)
     }
 
     /// The CPU that Linux described with `AT_HWCAP` and `AT_HWCAP2`. On x86 they say nothing of use.

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::cpuid::{CpuidLeaf, CpuidRegister};
-pub use self::flags::Coverage;
+
 use crate::catalog::{self, Model};
 use crate::table::lists;
 use crate::{Arch, Feature, FeatureSet};

@@ -1,7 +1,7 @@
 //! A POWER instruction from its text.
 
 use super::{ARCH, MNEMONICS};
-use crate::listing::{Statement, address, number};
+use crate::listing::{Statement, address, number, plain_operands};
 use crate::register_names::numbered;
 use crate::table::{lists, rows_naming, starts_with_any};
 use crate::{Access, FeatureSet, IndexWidth, Instruction, InstructionKind, MemoryOperand, Operand};
@@ -61,14 +61,11 @@ pub(super) fn describe(statement: &Statement<'_>) -> Instruction {
     let is_direct = matches!(kind, InstructionKind::Call | InstructionKind::Jump)
         && !["ctr", "lr", "tar"].iter().any(|name| mnemonic.contains(name));
     let target = written.last().filter(|_| is_direct).and_then(|last| address(last));
-    let operand = |text: &&str| {
-        let constant = target.filter(|_| Some(text) == written.last()).or(number(text).map(|value| value as u64));
-        register(text).or(constant.map(Operand::Immediate)).or(text.ends_with(')').then_some(Operand::Memory))
-    };
+
     Instruction {
         mnemonic: mnemonic.to_owned(),
         kind,
-        operands: written.iter().filter_map(operand).collect(),
+        operands: plain_operands(&written, target, register),
         memory: memory(mnemonic, &written).into_iter().collect(),
         target,
         sets_float_mode: starts_with_any(mnemonic, "mtfs mffsce mffscrn"),

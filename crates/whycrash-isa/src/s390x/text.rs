@@ -1,7 +1,7 @@
 //! An s390x instruction from its text.
 
 use super::{ARCH, MNEMONICS};
-use crate::listing::{Statement, address, number};
+use crate::listing::{Statement, address, number, plain_operands};
 use crate::register_names::numbered;
 use crate::table::{lists, rows_naming, starts_with_any};
 use crate::{Access, FeatureSet, IndexWidth, Instruction, InstructionKind, MemoryOperand, Operand};
@@ -95,14 +95,11 @@ pub(super) fn describe(statement: &Statement<'_>) -> Instruction {
         place.access = if writes && position == 0 { Access::Write } else { Access::Read };
         place.alignment = size.filter(|_| needs_alignment).map(|size| size as u64);
     }
-    let operand = |text: &&str| {
-        let constant = target.filter(|_| Some(text) == written.last()).or(number(text).map(|value| value as u64));
-        register(text).or(constant.map(Operand::Immediate)).or(text.ends_with(')').then_some(Operand::Memory))
-    };
+
     Instruction {
         mnemonic: mnemonic.to_owned(),
         kind,
-        operands: written.iter().filter_map(operand).collect(),
+        operands: plain_operands(&written, target, register),
         memory,
         target,
         sets_float_mode: lists("sfpc lfpc sfasr lfas srnm srnmb", mnemonic),

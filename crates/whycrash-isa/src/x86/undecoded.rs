@@ -1,12 +1,11 @@
 //! Bytes that the decoder rejects: newer extensions, or no instruction at all.
 
 use super::{decode_raw, required_features};
-use crate::{Arch, Encoding, FeatureSet, Validity};
+use crate::{Arch, Encoding, FeatureSet, LONGEST_INSTRUCTION, Validity};
 
 const REX2: u8 = 0xd5;
 const EVEX: u8 = 0x62;
 const VEX: u8 = 0xc4;
-const LONGEST_INSTRUCTION: usize = 15;
 const INVALID: Encoding = Encoding { length: 1, features: FeatureSet::EMPTY, validity: Validity::Invalid };
 
 /// Whether the first byte is enough to tell. The decoder asks for more bytes even then.

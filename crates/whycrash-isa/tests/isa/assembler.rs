@@ -52,7 +52,10 @@ fn binutils(arch: Arch, options: &str, source: &str) -> Option<String> {
 impl Probe {
     /// Options under which GNU as must accept the probe, and options under which it must refuse it.
     fn options(&self) -> (String, Option<String>) {
-        let level = FeatureSet::of(self.arch, [&self.feature]).oldest_level(self.arch).unwrap_or("power8");
+        let needed = FeatureSet::of(self.arch, [&self.feature]);
+        let mut levels =
+            Model::all().filter(|model| model.maker.is_none() && model.arch.shares_features_with(self.arch));
+        let level = levels.find(|level| level.features.contains_all(needed)).map_or("power8", |level| level.name);
         let older = Model::all().take_while(|model| model.name != level).last().filter(|model| model.arch == self.arch);
         match (self.arch, self.extension) {
             (Arch::Aarch64, _) => {

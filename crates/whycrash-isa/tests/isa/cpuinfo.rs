@@ -1,7 +1,7 @@
 //! CPUs from `/proc/cpuinfo`, `lscpu` and lists of flags.
 
 use whycrash_isa::Support::{Absent, Present, Unknown};
-use whycrash_isa::{Arch, Coverage, Cpu, CpuBasis};
+use whycrash_isa::{Arch, Cpu, CpuBasis};
 
 use crate::assert_support;
 
@@ -92,11 +92,11 @@ fn other_architectures_are_read() {
 
 #[test]
 fn a_list_proves_absence_only_of_what_its_printer_knows() {
-    let cpu = Cpu::from_flags(Arch::X86_64, "sse3, sse4.2, clmul, lzcnt", Coverage::Among("avx clmul"));
+    let cpu = Cpu::from_flags(Arch::X86_64, "sse3, sse4.2, clmul, lzcnt", "avx clmul");
     assert_support(&cpu, "pni sse4_2 pclmulqdq abm", Present);
     assert_support(&cpu, "avx avx2", Absent);
     assert_support(&cpu, "bmi2", Unknown);
-    assert!(Cpu::from_flags(Arch::X86_64, "avx", Coverage::Partial).absent.is_empty());
+    assert!(Cpu::from_flags(Arch::X86_64, "avx", "").absent.is_empty());
 }
 
 #[test]

@@ -134,12 +134,6 @@ fn features_have_spellings_flags_and_first_cpus() {
 }
 
 #[test]
-fn the_oldest_level_covers_the_features() {
-    let level = |arch, names| FeatureSet::named(arch, names).oldest_level(arch);
-    assert_eq!(level(Arch::X86_64, ""), Some("x86-64"));
-    assert_eq!(level(Arch::X86_64, "popcnt bmi2"), Some("x86-64-v3"));
-    assert_eq!(level(Arch::X86_64, "aes"), None);
-    assert_eq!(level(Arch::Aarch64, "atomics"), Some("armv8.1-a"));
-    assert_eq!(level(Arch::S390x, "vxe2"), Some("z15"));
+fn a_model_has_the_newest_level_that_it_meets() {
     assert_eq!(Cpu::named("ivybridge").unwrap().level(), Some("x86-64-v2"));
 }

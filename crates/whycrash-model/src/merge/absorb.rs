@@ -89,7 +89,7 @@ pub(super) fn same_death(crash: &mut Crash, mut other: Crash) {
 
 /// The state at a handler's `abort` is not the state at the fault.
 fn set_handler_aside(crash: &mut Crash, handler: &mut Crash) {
-    crash.fault.final_signal = relation::signal(handler);
+    crash.fault.final_signal = handler.fault.signal();
     let thread = handler.crashed_thread_mut();
     if thread.handler_frames.is_empty() {
         thread.handler_frames = mem::take(&mut thread.frames);
@@ -185,8 +185,8 @@ pub(super) fn machine(crash: &mut Crash, other: &Crash) {
 
 fn take_fault(crash: &mut Crash, mut other: Fault) {
     // A runtime's message names the kind of a fault, and the system's record its exact code.
-    let exact = other.signal.as_ref().map(|signal| signal.value).filter(|signal| matches!(signal, Signal::Windows(_)));
-    if exact.is_some_and(|exact| exact.posix() == relation::signal(crash)) {
+    let exact = other.signal().filter(|signal| matches!(signal, Signal::Windows(_)));
+    if exact.is_some_and(|exact| exact.posix() == crash.fault.signal()) {
         crash.fault.signal = None;
     }
     let signals = relation::stated_signal(crash).zip(other.signal.as_ref().filter(|signal| !signal.inferred));
@@ -204,7 +204,7 @@ fn take_fault(crash: &mut Crash, mut other: Fault) {
     }
     let fault = &mut crash.fault;
     // A handler that raises the signal again replaces the processor's reason with its own.
-    if fault.code.as_ref().is_some_and(|code| code.value.is_software()) && other.address.is_some() {
+    if fault.is_software() && other.address.is_some() {
         fault.code = None;
     }
     if fault.address.is_some() {

@@ -37,7 +37,7 @@ impl Distinct {
         keys.extend(function.map(Key::Function));
         keys.extend(relation::gist(&death).map(Key::Words));
         let specific = keys.len();
-        keys.push(Key::Signal(relation::signal(&death)));
+        keys.push(Key::Signal(death.fault.signal()));
 
         let candidates = keys[..specific.max(1)].iter().filter_map(|key| self.by_key.get(key));
         let mut candidates = candidates.flat_map(|indices| indices.iter().rev().take(CANDIDATES_PER_KEY));

@@ -73,7 +73,7 @@ impl Merger {
         self.closed.extend(self.open);
         let mut crashes = self.closed.into_crashes();
         // A launcher kills the other processes of a job when one has crashed.
-        crashes.sort_by_key(|crash| relation::is_bare(crash).then(|| relation::signal(crash) == Some(Signal::Kill)));
+        crashes.sort_by_key(|crash| relation::is_bare(crash).then(|| crash.fault.signal() == Some(Signal::Kill)));
         for context in self.surroundings {
             // A machine is shared by all its processes. The rest is said of the crash that is being reported.
             let subject = crashes.iter().position(|crash| relation::fits(crash, &context));

@@ -13,10 +13,6 @@ fn differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
     one.zip(other).is_some_and(|(one, other)| one != other)
 }
 
-pub(super) fn signal(crash: &Crash) -> Option<Signal> {
-    crash.fault.signal.as_ref().map(|signal| signal.value)
-}
-
 pub(super) fn stated_signal(crash: &Crash) -> Option<Signal> {
     crash.fault.signal.as_ref().filter(|signal| !signal.inferred).map(|signal| signal.value)
 }
@@ -169,7 +165,7 @@ pub(super) fn is_same_death(death: &Crash, piece: &Crash) -> bool {
 
 fn signals_differ(death: &Crash, piece: &Crash) -> bool {
     let faulted = |crash| stated_signal(crash).is_some_and(|signal| signal.posix() == Some(Signal::Segv));
-    match (signal(death), signal(piece)) {
+    match (death.fault.signal(), piece.fault.signal()) {
         (Some(one), Some(other)) if one.posix().unwrap_or(one) != other.posix().unwrap_or(other) => {
             let guessed = |crash| stated_signal(crash).is_none() && last_words(crash).is_none();
             // `abort` cannot kill process 1 of a container, and then faults on purpose.
@@ -216,9 +212,9 @@ pub(super) fn is_same_bug(one: &Crash, other: &Crash) -> bool {
     let in_first_page = |crash: &Crash| crash.fault.address.as_ref().map(|fact| fact.value <= PAGE_OFFSET_MASK);
     // Every abort is in the same function of the C library, so its callers tell them apart.
     let mut calls =
-        one.frames().iter().zip(other.frames()).take(if signal(one) == Some(Signal::Abrt) { 12 } else { 1 });
+        one.frames().iter().zip(other.frames()).take(if one.fault.signal() == Some(Signal::Abrt) { 12 } else { 1 });
     fits(one, other)
-        && !differ(signal(one), signal(other))
+        && !differ(one.fault.signal(), other.fault.signal())
         && !differ(code(one), code(other))
         && !differ(in_first_page(one), in_first_page(other))
         && !differ(page_offset(one), page_offset(other))

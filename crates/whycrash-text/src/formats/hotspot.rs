@@ -1,6 +1,6 @@
 //! HotSpot's `hs_err` file, and the header that it also prints on the console.
 
-use whycrash_isa::{Coverage, CpuBasis};
+use whycrash_isa::CpuBasis;
 use whycrash_model::{
     Activity, AddressRange, Arch, Cpu, FaultCode, Frame, Observation, Os, RuntimeKind, Signal, file_name,
 };
@@ -215,7 +215,7 @@ fn features(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let flags = hit.after.after("stepping ")?.after(", ")?;
     let is_whole = flags.contains("tsc");
     let listed = if is_whole { format!("{ALWAYS_LISTED} avx avx2") } else { String::new() };
-    let mut cpu = Cpu::from_flags(arch, flags, Coverage::Among(&listed));
+    let mut cpu = Cpu::from_flags(arch, flags, &listed);
     let model = hit.after.decimal_after("family ").zip(hit.after.decimal_after("model "));
     if let Some(model) = model.and_then(|(family, model)| Cpu::from_family_model("", family, model)) {
         cpu.absent.extend(model.absent.into_iter().filter(|feature| !cpu.present.contains(feature)));

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use whycrash_dump::elf_core::note_type;
 use whycrash_isa::Arch;
 use whycrash_model::{Frame, Observation};
 
@@ -48,7 +49,7 @@ impl Controls {
 impl FloatMasks {
     /// The exceptions that are unmasked in a stopped thread.
     pub fn of(thread: Tracee) -> Option<Self> {
-        Controls::parse(&thread.register_set(libc::NT_PRFPREG as u32)?).map(|controls| Self(controls.unmasked()))
+        Controls::parse(&thread.register_set(note_type::FPREGSET)?).map(|controls| Self(controls.unmasked()))
     }
 }
 

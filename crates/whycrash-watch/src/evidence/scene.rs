@@ -28,8 +28,7 @@ pub struct Scene<'a> {
 impl Scene<'_> {
     /// Its id in its own PID namespace, which is the one that its signals carry.
     pub fn own_id(&self) -> Pid {
-        let ids = procfs::status(self.process, "NSpid");
-        ids.and_then(|ids| ids.split_whitespace().last()?.parse().ok()).unwrap_or(self.process)
+        procfs::own_id(self.process).unwrap_or(self.process)
     }
 
     /// The process with one thread put back as it was at `snapshot`.

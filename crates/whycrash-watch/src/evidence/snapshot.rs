@@ -15,11 +15,9 @@ const BRIEF_STACK: u64 = 4 << 10;
 /// How much is copied on either side of each address that a register holds.
 const AROUND_POINTER: u64 = 512;
 
-const NT_ARM_TLS: u32 = 0x401;
-const NT_ARM_PAC_MASK: u32 = 0x406;
 const OTHER_REGISTER_SETS: &[u32] = match IS_X86_64 {
-    true => &[libc::NT_PRFPREG as u32, note_type::X86_XSTATE],
-    false => &[libc::NT_PRFPREG as u32, NT_ARM_TLS, NT_ARM_PAC_MASK],
+    true => &[note_type::FPREGSET, note_type::X86_XSTATE],
+    false => &[note_type::FPREGSET, note_type::ARM_TLS, note_type::ARM_PAC_MASK],
 };
 
 /// The registers of a thread.
@@ -42,7 +40,7 @@ impl ThreadState {
 
     /// The x87 and SSE state, as FXSAVE lays it out.
     pub fn float_registers(&self) -> &[u8] {
-        self.other_sets.iter().find(|(kind, _)| *kind == libc::NT_PRFPREG as u32).map_or(&[], |(_, bytes)| bytes)
+        self.other_sets.iter().find(|(kind, _)| *kind == note_type::FPREGSET).map_or(&[], |(_, bytes)| bytes)
     }
 }
 

@@ -93,6 +93,11 @@ pub fn status(id: Pid, field: &str) -> Option<String> {
     String::from_utf8_lossy(&listing).lines().find_map(value)
 }
 
+/// Its id in its own PID namespace.
+pub fn own_id(id: Pid) -> Option<Pid> {
+    status(id, "NSpid")?.split_whitespace().last()?.parse().ok()
+}
+
 /// A set of signals or capabilities in `/proc/ID/status`, such as `SigPnd`.
 pub fn bit_set(id: Pid, field: &str) -> u64 {
     status(id, field).and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0)

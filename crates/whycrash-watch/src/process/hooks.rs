@@ -1,7 +1,7 @@
 //! Planting traps as modules are mapped, and acting on those that are hit.
 
 use libc::c_long;
-use whycrash_isa::{Arch, Feature, Support};
+use whycrash_isa::{Arch, Feature, LONGEST_INSTRUCTION, Support};
 
 use super::{Context, Process};
 use crate::Hit;
@@ -17,7 +17,6 @@ pub const MOST_FLOAT_HITS: u32 = 200;
 const MOST_EXPLAINED_FUNCTIONS: usize = 50;
 
 const CPUID: [u8; 2] = [0x0f, 0xa2];
-const LONGEST_INSTRUCTION: usize = 15;
 const SYS_ARCH_PRCTL: c_long = 158;
 const ARCH_SET_CPUID: u64 = 0x1012;
 /// The loader's `r_state` while it maps modules.

@@ -102,7 +102,7 @@ impl Process {
         let mut crash = scene.crash(&dump, if wants_all { Threads::All } else { Threads::Crashed });
         self.describe_surroundings(&mut crash, context);
         if let Some(Ending::Signalled(signal)) = ending {
-            let first = crash.fault.signal.as_ref().map(|first| first.value);
+            let first = crash.fault.signal();
             let last = Some(Signal::from_linux(signal as u32)).filter(|&last| Some(last) != first);
             crash.fault.final_signal = last.or(crash.fault.final_signal);
         }

@@ -44,8 +44,8 @@ impl Session<'_> {
         if theirs.is_none() || theirs == namespace(std::process::id() as Pid) {
             return Some(target);
         }
-        let inner_number = |id: Pid| procfs::status(id, "NSpid")?.split_whitespace().last()?.parse::<Pid>().ok();
-        self.owners.keys().copied().find(|&id| inner_number(id) == Some(target) && namespace(id) == theirs)
+
+        self.owners.keys().copied().find(|&id| procfs::own_id(id) == Some(target) && namespace(id) == theirs)
     }
 
     /// Does what a process was paused for, once all of its threads have stopped.

@@ -71,11 +71,8 @@ impl Printable for Catalog {
             vec![entry.name.to_owned(), entry.title.clone(), entry.year.to_string(), level, entry.spellings.join(" ")]
         };
         let section = |entries: &[Entry]| {
-            let header = ["Name", "CPU", "Year", "Level", "Also"].map(str::to_owned).to_vec();
-            [
-                Block::Heading(entries[0].arch.to_string()),
-                Block::Table { header, rows: entries.iter().map(row).collect() },
-            ]
+            Block::table(&["Name", "CPU", "Year", "Level", "Also"], entries.iter().map(row).collect())
+                .section(entries[0].arch.name())
         };
         let blocks = self.models.chunk_by(|one, next| one.arch == next.arch).flat_map(section).collect();
         Document { title: "Known CPUs".to_owned(), blocks }
@@ -118,10 +115,6 @@ impl Description {
 }
 
 impl Printable for Description {
-    fn records(&self) -> impl Iterator<Item = impl Serialize> {
-        std::iter::once(self)
-    }
-
     fn document(&self) -> Document {
         let level = self.level.map(|level| format!(", level {level}")).unwrap_or_default();
         let mut blocks = vec![Block::Title(format!("{} ({}{level})", self.name, self.arch))];
@@ -175,10 +168,6 @@ impl Comparison {
 }
 
 impl Printable for Comparison {
-    fn records(&self) -> impl Iterator<Item = impl Serialize> {
-        std::iter::once(self)
-    }
-
     fn document(&self) -> Document {
         let (first, second) = (&self.first.name, &self.second.name);
         let row = |difference: &Difference| {
@@ -192,7 +181,7 @@ impl Printable for Comparison {
                 blocks.push(Block::Paragraph(format!("{has} has nothing that {lacks} is known to lack.")));
             } else {
                 blocks.push(Block::Heading(format!("{has} has these, and {lacks} does not")));
-                blocks.push(Block::Table { header: Vec::new(), rows: differences.iter().map(row).collect() });
+                blocks.push(Block::rows(differences.iter().map(row).collect()));
             }
         }
         if !self.unsettled.is_empty() {

@@ -3,6 +3,7 @@
 //! Every string may hold text from an input. The only markup is a pair of backticks around code, in prose.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 /// A result laid out for people.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +61,35 @@ pub enum Block {
         /// The content.
         blocks: Vec<Block>,
     },
+}
+
+impl Block {
+    /// A table without column names.
+    pub fn rows(rows: Vec<Vec<String>>) -> Self {
+        Self::Table { header: Vec::new(), rows }
+    }
+
+    /// A table with these column names.
+    pub fn table(header: &[&str], rows: Vec<Vec<String>>) -> Self {
+        Self::Table { header: header.iter().map(|name| (*name).to_owned()).collect(), rows }
+    }
+
+    /// This block under `heading`, or nothing if it is a list, table or code with no entries.
+    pub fn section(self, heading: impl Into<String>) -> Vec<Self> {
+        let is_empty = match &self {
+            Self::Bullets(items) | Self::Steps(items) => items.is_empty(),
+            Self::Table { rows, .. } => rows.is_empty(),
+            Self::Code(lines) => lines.is_empty(),
+            _ => false,
+        };
+        if is_empty { Vec::new() } else { vec![Self::Heading(heading.into()), self] }
+    }
+}
+
+/// `1 file`, `2 files` or `2 crashes`.
+pub fn counted<Count: Display + PartialEq + From<u8>>(count: Count, noun: &str) -> String {
+    let ending = if noun.ends_with("sh") { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1.into() { "" } else { ending })
 }
 
 /// The colour of a verdict.

@@ -8,13 +8,15 @@ mod terminal;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
-pub use document::{Block, Document, Item, Tone, printable};
+pub use document::{Block, Document, Item, Tone, counted, printable};
 use indicatif::{ProgressBar, ProgressStyle};
 pub use json::{Versioned, to_json};
 use serde::Serialize;
+use tempfile::NamedTempFile;
 
 /// The form of a command's result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -34,8 +36,10 @@ pub enum Format {
 
 /// The result of a command. Its serialised form is the JSON document, to which `schema` is added.
 pub trait Printable: Serialize {
-    /// The lines of `--format ndjson`.
-    fn records(&self) -> impl Iterator<Item = impl Serialize>;
+    /// The lines of `--format ndjson`. By default the whole result is one.
+    fn records(&self) -> impl Iterator<Item = impl Serialize> {
+        std::iter::once(self)
+    }
 
     /// The result as people read it.
     fn document(&self) -> Document;
@@ -75,6 +79,12 @@ pub fn write(out: &mut dyn Write, format: Format, result: &impl Printable, width
             result.records().try_for_each(|record| writeln!(out, "{}", to_json(&Versioned::new(record), false)?))
         }
     }
+}
+
+/// A file that only its owner may read, and that can be renamed to `path` once it is whole.
+pub fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    NamedTempFile::with_prefix_in(".whycrash-", folder)
 }
 
 /// Writes one line to standard error.

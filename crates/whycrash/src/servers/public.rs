@@ -39,7 +39,7 @@ const INNERMOST_FRAMES: usize = 3;
 /// The option that would name the innermost frames of a dump, unless its server `is_asked` already.
 pub(super) fn suggest(crash: &Crash, is_asked: impl Fn(&str) -> bool) -> Option<Gap> {
     // A signal that was raised or sent arrives in the C library, whose names do not matter.
-    if crash.fault.code.as_ref().is_some_and(|code| code.value.is_software()) {
+    if crash.fault.is_software() {
         return None;
     }
     let unnamed = crash.frames().iter().take(INNERMOST_FRAMES).filter(|frame| frame.function.is_none());

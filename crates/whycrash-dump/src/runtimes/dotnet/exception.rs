@@ -1,6 +1,6 @@
 //! The exception that nothing caught (the `Thread` and `Exception` contracts).
 
-use whycrash_model::{Crash, Fault, Frame, Observation, Signal};
+use whycrash_model::{Crash, Frame, Observation, Signal};
 
 use super::images::Images;
 use super::types::{self, Type};
@@ -16,8 +16,7 @@ pub(super) fn is_dispatcher(frame: &Frame) -> bool {
 /// An exception is also current while a `catch` block runs. Its record is on the stack, and then the block's frame is
 /// inside it. `program_sp` is the stack pointer of the innermost managed frame that is not the dispatcher's.
 pub(super) fn uncaught(runtime: Pointer, images: &Images, crash: &Crash, program_sp: u64) -> Option<Observation> {
-    let Fault { signal, final_signal, .. } = &crash.fault;
-    final_signal.or(signal.as_ref().map(|signal| signal.value)).filter(|signal| *signal == Signal::Abrt)?;
+    crash.fault.final_signal.or(crash.fault.signal()).filter(|signal| *signal == Signal::Abrt)?;
     let tracker = thread(runtime, crash.crashed_thread()?.id?)?.pointer("Thread.ExceptionTracker")?;
     runtime
         .process

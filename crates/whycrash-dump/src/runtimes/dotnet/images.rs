@@ -1,7 +1,6 @@
 //! The files of the assemblies that the process had mapped. A core holds little or nothing of them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use whycrash_binary::{Bytes, ModuleId};
@@ -65,8 +64,11 @@ pub(super) fn name_at(process: &Process, address: u64) -> Option<String> {
 
 /// A file of the crashed machine, which may have been copied beside the dump.
 pub(super) fn file_beside_or_at(process: &Process, path: &str) -> Option<Bytes> {
-    let dump_folder = process.dumped().source().path.as_deref().and_then(Path::parent).map(Path::to_owned);
-    process.files().data_file(&ModuleId { path: path.to_owned(), dump_folder, ..ModuleId::default() })
+    process.files().data_file(&ModuleId {
+        path: path.to_owned(),
+        dump_folder: process.dumped().folder(),
+        ..ModuleId::default()
+    })
 }
 
 fn place_in_file(mapping: &Mapping, address: u64) -> Option<(&str, u64)> {

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
-use whycrash_isa::Registers;
+use whycrash_isa::{LONGEST_INSTRUCTION, Registers};
 use whycrash_model::{Activity, AddressRange, Crash, Fact, FrameKind, MappingKind, RuntimeKind, file_name};
 
 use self::frames::{Site, Walker};
@@ -33,7 +33,6 @@ use crate::{LoadedModule, Process, ThreadState};
 const LIBRARY: &str = "libcoreclr.so";
 /// Places in managed code that are looked up. Each may cost a search.
 const MOST_SITES: usize = 1 << 14;
-const LONGEST_INSTRUCTION: usize = 15;
 
 struct Dotnet {
     /// The module that holds the runtime.

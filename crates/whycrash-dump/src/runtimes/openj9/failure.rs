@@ -24,7 +24,7 @@ pub(super) fn describe(record: Pointer, crash: &mut Crash) {
     let Some(fault) = text.zip(crash.arch).and_then(|(text, arch)| fault(&text, arch)) else { return };
     // A signal frame says the same and more, and the stack was unwound from it.
     let Some(pc) = fault.pc.as_ref().map(|pc| pc.value).filter(|pc| crash.pc() != Some(*pc)) else { return };
-    let last_signal = crash.fault.final_signal.or(crash.fault.signal.as_ref().map(|signal| signal.value));
+    let last_signal = crash.fault.final_signal.or(crash.fault.signal());
     crash.fault = Fault { final_signal: last_signal, ..fault };
     let module = record.process.module_at(pc);
     let symbol = record.process.symbol_at(pc);

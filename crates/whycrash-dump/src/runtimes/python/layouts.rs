@@ -48,7 +48,7 @@ const FIELDS: &[(&str, &str, [u8; 6])] = &[
 pub(super) fn of_release(minor: u8, runtime: Pointer) -> Option<Layouts> {
     let column = RELEASES.clone().position(|known| known == minor)?;
     let describes_itself = minor >= FIRST_SELF_DESCRIBING;
-    if !describes_itself && runtime.at(0).slot(1).address != 8 {
+    if !describes_itself && runtime.word_size() != 8 {
         return None;
     }
     let mut layouts = Layouts::default();

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use whycrash_audit::{FileAudit, FindingKind};
+use whycrash_diagnose::matches_pattern;
 
 #[derive(Clone)]
 pub struct Ignore {
@@ -27,17 +28,8 @@ impl Ignore {
     /// Whether the pattern is the whole path, or its end from some folder or archive on.
     fn matches(&self, path: &str) -> bool {
         let starts = path.match_indices(['/', '\\', '!']).map(|(index, _)| index + 1);
-        std::iter::once(0).chain(starts).any(|start| matches_wholly(&self.pattern, &path[start..]))
+        std::iter::once(0).chain(starts).any(|start| matches_pattern(&self.pattern, &path[start..]))
     }
-}
-
-fn matches_wholly(pattern: &str, text: &str) -> bool {
-    let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
-    between
-        .and_then(|between| middle.split('*').try_fold(between, |text, part| Some(text.split_once(part)?.1)))
-        .is_some()
 }
 
 /// Marks the files that match, and those that fail only for needing one of them. Returns the patterns that match nothing.

@@ -2,8 +2,9 @@
 
 use whycrash_audit::{Audit, FileAudit, Finding, FindingKind, Root, Verdict};
 use whycrash_model::Feature;
+use whycrash_model::file_name;
 
-use crate::output::{Block, Document, Item, Tone};
+use crate::output::{Block, Document, Item, Tone, counted};
 
 /// How many findings are shown when there is one file, and when there are several.
 const FINDINGS_OF_ONE: usize = 8;
@@ -27,9 +28,10 @@ pub fn document(audit: &Audit, all: bool) -> Document {
             std::cmp::Reverse((file.fails(), needs_attention(file), file.verdict, file.findings.len()))
         });
     }
-    let in_full =
-        if all { files.len() } else { files.iter().take(FILES_IN_FULL).filter(|file| needs_attention(file)).count() };
-    let in_full = if files.len() == 1 { 1 } else { in_full };
+    let in_full = match all || files.len() == 1 {
+        true => files.len(),
+        false => files.iter().take(FILES_IN_FULL).filter(|file| needs_attention(file)).count(),
+    };
     let limit = match in_full {
         _ if all => usize::MAX,
         1 => FINDINGS_OF_ONE,
@@ -41,21 +43,14 @@ pub fn document(audit: &Audit, all: bool) -> Document {
     }
     files[..in_full].iter().for_each(|file| blocks.extend(file_blocks(file, audit.cpu.as_deref(), limit)));
     blocks.extend(table("Files", files[in_full..].iter().map(|file| row(file)).collect(), all));
-    blocks.extend(table(
-        "Skipped",
-        audit.skipped.iter().map(|file| vec![file.path.clone(), file.reason.clone()]).collect(),
-        all,
-    ));
-    blocks.extend(table(
-        "Unreadable",
-        audit.errors.iter().map(|file| vec![file.path.clone(), file.reason.clone()]).collect(),
-        all,
-    ));
+    for (heading, passed) in [("Skipped", &audit.skipped), ("Unreadable", &audit.errors)] {
+        blocks.extend(table(
+            heading,
+            passed.iter().map(|file| vec![file.path.clone(), file.reason.clone()]).collect(),
+            all,
+        ));
+    }
     Document { title: "whycrash audit".to_owned(), blocks }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn listed(features: &[Feature]) -> String {
@@ -84,10 +79,7 @@ fn tally(audit: &Audit) -> String {
 
 fn table(heading: &str, mut rows: Vec<Vec<String>>, all: bool) -> Vec<Block> {
     let more = rows.split_off(if all { rows.len() } else { rows.len().min(MOST_ROWS) }).len();
-    if rows.is_empty() {
-        return Vec::new();
-    }
-    let mut blocks = vec![Block::Heading(heading.to_owned()), Block::Table { header: Vec::new(), rows }];
+    let mut blocks = Block::rows(rows).section(heading);
     blocks.extend((more > 0).then(|| Block::Paragraph(format!("`--all` lists {more} more."))));
     blocks
 }
@@ -154,12 +146,8 @@ fn file_blocks(file: &FileAudit, cpu: Option<&str>, limit: usize) -> Vec<Block> 
     let constructors = faults.iter().filter(|finding| is_at_load(finding)).count().min(MOST_CONSTRUCTORS);
     // No list of places helps where the fix is one flag for the whole file.
     let limit = if limit == FINDINGS_OF_ONE && !file.raised_baseline { limit.max(constructors) } else { limit };
-    let shown: Vec<Item> = faults
-        .iter()
-        .take(limit)
-        .chain(warnings.iter().take(limit.min(limit / 2 + 1)))
-        .map(|finding| item(finding))
-        .collect();
+    let shown: Vec<Item> =
+        faults.iter().take(limit).chain(warnings.iter().take(limit / 2 + 1)).map(|finding| item(finding)).collect();
     let more = file.findings.len() + file.more_findings - shown.len();
     blocks.extend((!shown.is_empty()).then_some(Block::Bullets(shown)));
 
@@ -184,9 +172,7 @@ fn file_blocks(file: &FileAudit, cpu: Option<&str>, limit: usize) -> Vec<Block> 
     }
     notes.extend(file.ignored.as_ref().map(|reason| format!("Ignored: {reason}")));
     blocks.extend((!notes.is_empty()).then(|| Block::Paragraph(notes.join(" "))));
-    blocks.extend(
-        advice(file).map(|steps| [Block::Heading("What to do".to_owned()), Block::Steps(steps)]).into_iter().flatten(),
-    );
+    blocks.extend(Block::Steps(advice(file)).section("What to do"));
     blocks
 }
 
@@ -209,15 +195,11 @@ fn item(finding: &Finding) -> Item {
         path.splice(1..3, ["...".to_owned()]);
     }
     text.extend((!path.is_empty()).then(|| format!(" in `{}`", path.join(" > "))));
-    let line = finding
-        .file
-        .as_ref()
-        .zip(finding.line)
-        .map(|(file, line)| format!("{}:{line}", file.rsplit(['/', '\\']).next().unwrap_or(file)));
+    let line = finding.file.as_ref().zip(finding.line).map(|(file, line)| format!("{}:{line}", file_name(file)));
     Item { text, aside: line.or_else(|| finding.address.clone()), link: None }
 }
 
-fn advice(file: &FileAudit) -> Option<Vec<Item>> {
+fn advice(file: &FileAudit) -> Vec<Item> {
     let of_kind =
         |kinds: &'static [FindingKind]| file.findings.iter().filter(move |finding| kinds.contains(&finding.kind));
     let unguarded = of_kind(&[FindingKind::Unavoidable, FindingKind::Unguarded]);
@@ -238,5 +220,5 @@ fn advice(file: &FileAudit) -> Option<Vec<Item>> {
             .next()
             .map(|finding| format!("Make the check ask for {} too.", listed(&finding.features))),
     );
-    (!steps.is_empty()).then(|| steps.into_iter().map(Item::from).collect())
+    steps.into_iter().map(Item::from).collect()
 }

@@ -9,13 +9,15 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::bail;
+use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use ignore::Ignore;
 use serde::Serialize;
 use whycrash_audit::{Audit, FileAudit, Options, Passed};
 use whycrash_model::Cpu;
 
 use crate::files::LocalFiles;
-use crate::output::{self, Document, Printable};
+use crate::output::{self, Document, Format, Printable};
 use crate::pipeline;
 
 /// The findings that are described for each file, unless all are asked for.
@@ -41,25 +43,22 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     symbols: Vec<PathBuf>,
     /// The form of the output
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    #[arg(long, value_parser = Form::parser(), default_value = "text")]
+    format: Form,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    /// For a terminal
-    #[default]
-    Text,
-    /// One JSON document
-    Json,
-    /// One JSON record for each file
-    Ndjson,
-    /// For pasting into a bug report
-    Markdown,
-    /// One self-contained page
-    Html,
-    /// SARIF 2.1.0, for code scanning
+#[derive(Clone, Copy)]
+enum Form {
+    Usual(Format),
     Sarif,
+}
+
+impl Form {
+    fn parser() -> impl TypedValueParser<Value = Self> {
+        let sarif = PossibleValue::new("sarif").help("SARIF 2.1.0, for code scanning");
+        let names = Format::value_variants().iter().filter_map(Format::to_possible_value).chain([sarif]);
+        PossibleValuesParser::new(names).map(|name| Format::from_str(&name, false).map_or(Self::Sarif, Self::Usual))
+    }
 }
 
 #[derive(Serialize)]
@@ -139,12 +138,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     };
     let outcome = Outcome { audit, all: arguments.all };
     match arguments.format {
-        Format::Text => output::print(output::Format::Text, &outcome),
-        Format::Json => output::print(output::Format::Json, &outcome),
-        Format::Ndjson => output::print(output::Format::Ndjson, &outcome),
-        Format::Markdown => output::print(output::Format::Markdown, &outcome),
-        Format::Html => output::print(output::Format::Html, &outcome),
-        Format::Sarif => {
+        Form::Usual(format) => output::print(format, &outcome),
+        Form::Sarif => {
             output::print_with(|out| writeln!(out, "{}", output::to_json(&sarif::log(&outcome.audit), true)?))
         }
     }?;

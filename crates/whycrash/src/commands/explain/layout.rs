@@ -7,6 +7,8 @@ use whycrash_model::{
 use crate::output::{Block, Item, Tone};
 
 const FRAMES_ON_SCREEN: usize = 16;
+/// A longer name loses its parameters and template arguments.
+const LONGEST_FULL_NAME: usize = 56;
 const LONGEST_NAME: usize = 110;
 
 /// `SIGILL in libsort.so, sort_marks+0x31, on thread "gc-worker"`
@@ -63,27 +65,17 @@ pub fn crash_blocks(crash: &Report, all_frames: bool) -> Vec<Block> {
         .map(|evidence| Item { aside: Some(evidence.source.clone()), ..Item::from(&evidence.claim) });
     blocks.push(Block::Bullets(evidence.collect()));
 
-    let mut section = |heading: &str, list: fn(Vec<Item>) -> Block, items: Vec<Item>| {
-        if !items.is_empty() {
-            blocks.extend([Block::Heading(heading.to_owned()), list(items)]);
-        }
-    };
     let issues = diagnosis
         .known_issues
         .iter()
         .map(|issue| Item { link: Some(issue.url.clone()), ..Item::from(format!("{}:", issue.title)) });
-    section("Known issue", Block::Bullets, issues.collect());
+    blocks.extend(Block::Bullets(issues.collect()).section("Known issue"));
     let alternatives = diagnosis.alternatives.iter().map(|other| format!("{}, if {}.", other.cause, other.sign).into());
-    section(
-        if diagnosis.certainty == Certainty::Undetermined { "Candidates" } else { "It could also be" },
-        Block::Bullets,
-        alternatives.collect(),
-    );
-    section("What to do", Block::Steps, diagnosis.next_steps.iter().map(Item::from).collect());
-    let gaps = crash.gaps.iter().map(|gap| {
-        [Some(gap.problem.as_str()), gap.remedy.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" ").into()
-    });
-    section("Gaps in the evidence", Block::Bullets, gaps.collect());
+    let heading = if diagnosis.certainty == Certainty::Undetermined { "Candidates" } else { "It could also be" };
+    blocks.extend(Block::Bullets(alternatives.collect()).section(heading));
+    blocks.extend(Block::Steps(diagnosis.next_steps.iter().map(Item::from).collect()).section("What to do"));
+    let gaps = crash.gaps.iter().map(|gap| gap.to_string().into());
+    blocks.extend(Block::Bullets(gaps.collect()).section("Gaps in the evidence"));
 
     blocks.extend(stack_blocks(crash, all_frames));
     if !crash.fault.disassembly.is_empty() {
@@ -108,11 +100,8 @@ fn state_blocks(crash: &Report) -> Vec<Block> {
         let cells = [base, Some(module.name.clone()), module.version.clone(), module.build_id.clone(), note];
         cells.map(Option::unwrap_or_default).to_vec()
     };
-    let tables = [("Registers", registers), ("Modules", crash.modules.iter().map(module_row).collect())];
-    let filled = tables.into_iter().filter(|(_, rows)| !rows.is_empty());
-    filled
-        .flat_map(|(title, rows)| [Block::Heading(title.to_owned()), Block::Table { header: Vec::new(), rows }])
-        .collect()
+    let modules = crash.modules.iter().map(module_row).collect();
+    [Block::rows(registers).section("Registers"), Block::rows(modules).section("Modules")].concat()
 }
 
 /// The stack of each thread in the report.
@@ -128,7 +117,7 @@ fn stack(thread: &ThreadReport, limit: usize) -> Vec<Block> {
     let rows: Vec<Vec<String>> =
         thread.frames.iter().enumerate().map(|(index, frame)| frame_row(index, frame)).collect();
     let (shown, rest) = rows.split_at(rows.len().min(limit));
-    let table = |rows: &[Vec<String>]| Block::Table { header: Vec::new(), rows: rows.to_vec() };
+    let table = |rows: &[Vec<String>]| Block::rows(rows.to_vec());
     if rest.is_empty() {
         return vec![Block::Heading(heading), table(shown)];
     }
@@ -172,7 +161,8 @@ fn frame_row(index: usize, frame: &Frame) -> Vec<String> {
 
 /// A C++ name can run to pages. JSON has it whole.
 fn shortened(function: &str) -> String {
-    let name = if function.len() > 56 { whycrash_diagnose::bare_name(function) } else { function.to_owned() };
+    let name =
+        if function.len() > LONGEST_FULL_NAME { whycrash_diagnose::bare_name(function) } else { function.to_owned() };
     console::truncate_str(&name, LONGEST_NAME, "…").into_owned()
 }
 
@@ -207,5 +197,5 @@ fn about(crash: &Report) -> Block {
     ];
     let rows =
         rows.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| vec![name.to_owned(), value]);
-    Block::Table { header: Vec::new(), rows: rows.collect() }
+    Block::rows(rows.collect())
 }

@@ -107,18 +107,9 @@ impl Printable for Explanation {
             .then(|| Block::Paragraph(format!("The input holds {} different crashes.", self.crashes.len())));
         let mut blocks: Vec<Block> =
             count.into_iter().chain(shown.iter().flat_map(|crash| crash_blocks(crash, self.all_frames))).collect();
-        if !rest.is_empty() {
-            let row =
-                |crash: &Report| vec![crash.count.to_string(), crash.diagnosis.cause.to_string(), headline(crash)];
-            blocks.push(Block::Heading(format!(
-                "{} more, which `--all-threads` shows in full and `whycrash triage` groups",
-                rest.len()
-            )));
-            blocks.push(Block::Table {
-                header: ["Count", "Cause", "Crash"].map(str::to_owned).into(),
-                rows: rest.iter().map(row).collect(),
-            });
-        }
+        let row = |crash: &Report| vec![crash.count.to_string(), crash.diagnosis.cause.to_string(), headline(crash)];
+        let heading = format!("{} more, which `--all-threads` shows in full and `whycrash triage` groups", rest.len());
+        blocks.extend(Block::table(&["Count", "Cause", "Crash"], rest.iter().map(row).collect()).section(heading));
         Document { title: self.crashes.first().map_or_else(|| "No crash".to_owned(), headline), blocks }
     }
 }

@@ -23,7 +23,7 @@ pub struct SourceArguments {
     known_issues: Vec<PathBuf>,
     /// Show values from a dump that look like text. They may be pieces of secrets
     #[arg(long)]
-    show_data: bool,
+    pub show_data: bool,
     #[command(flatten)]
     servers: servers::Arguments,
 }

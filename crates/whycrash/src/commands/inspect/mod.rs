@@ -100,9 +100,7 @@ struct Line {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let options = arguments.sources.options(Vec::new())?;
-    let show_data = options.show_data;
-    let modules = crate::pipeline::Explainer::new(options).modules();
+    let (show_data, modules) = (arguments.sources.show_data, arguments.sources.explainer()?.modules());
     let spinner = output::progress("Reading the dump", None);
     let dump = match arguments.dump == Path::new(STANDARD_INPUT) {
         true => Dump::from_reader("standard input", std::io::stdin().lock(), modules),
@@ -187,10 +185,6 @@ impl Region {
 }
 
 impl Printable for Inspection {
-    fn records(&self) -> impl Iterator<Item = impl Serialize> {
-        std::iter::once(self)
-    }
-
     fn document(&self) -> Document {
         let title = format!("{} is {}", self.address, self.summary);
         let call = |frame: &Frame| {
@@ -209,18 +203,12 @@ impl Printable for Inspection {
         let line = |line: &Line| {
             format!("{} {}  {}", if line.address == self.address { "=>" } else { "  " }, line.address, line.text)
         };
-        let table = |rows: Vec<Vec<String>>| (!rows.is_empty()).then_some(Block::Table { header: Vec::new(), rows });
-        let code = |lines: Vec<String>| (!lines.is_empty()).then_some(Block::Code(lines));
-        let sections = [
-            ("Source", table(self.frames.iter().filter(|frame| frame.function.is_some()).map(call).collect())),
-            ("Mappings", table(self.mappings.iter().map(region).collect())),
-            ("Code", code(self.disassembly.iter().map(line).collect())),
-            ("Memory", code(self.memory.iter().map(|row| row.line(self.address.0)).collect())),
-        ];
+        let named = self.frames.iter().filter(|frame| frame.function.is_some());
         let mut blocks = vec![Block::Title(title.clone())];
-        for (heading, block) in sections {
-            blocks.extend(block.into_iter().flat_map(|block| [Block::Heading(heading.into()), block]));
-        }
+        blocks.extend(Block::rows(named.map(call).collect()).section("Source"));
+        blocks.extend(Block::rows(self.mappings.iter().map(region).collect()).section("Mappings"));
+        blocks.extend(Block::Code(self.disassembly.iter().map(line).collect()).section("Code"));
+        blocks.extend(Block::Code(self.memory.iter().map(|row| row.line(self.address.0)).collect()).section("Memory"));
         if self.memory.iter().any(Row::hides_text) {
             blocks
                 .push(Block::Paragraph("Bytes that look like text are shown as **. `--show-data` shows them.".into()));

@@ -5,6 +5,7 @@ use whycrash_dump::runtimes::ManagedPlace;
 use whycrash_model::{Fact, HeapObject, Mapping, MappingKind, file_name};
 
 use super::Kind;
+use crate::output::counted;
 
 /// An address this far from a mapping has nothing to do with it.
 const NEAR: u64 = 1 << 20;
@@ -89,5 +90,5 @@ fn nearby(place: &Place, address: u64) -> String {
 }
 
 fn bytes(count: u64) -> String {
-    if count == 1 { "1 byte".into() } else { format!("{count} bytes") }
+    counted(count, "byte")
 }

@@ -46,8 +46,7 @@ impl Destination {
         let written = match self {
             Self::StandardOutput => Watched::fill(io::stdout().lock(), &signal, fill),
             Self::File { path, may_replace } => hold_signals(&signal).and_then(|()| {
-                let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-                let mut file = tempfile::Builder::new().prefix(".whycrash-").tempfile_in(folder)?;
+                let mut file = crate::output::temporary_beside(path)?;
                 let size = Watched::fill(file.as_file_mut(), &signal, fill)?;
                 file.as_file().sync_data()?;
                 if signal.load(Ordering::SeqCst) != 0 {

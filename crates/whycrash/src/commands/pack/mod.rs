@@ -86,10 +86,6 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 impl Printable for Packed<'_> {
-    fn records(&self) -> impl Iterator<Item = impl Serialize> {
-        [self].into_iter()
-    }
-
     fn document(&self) -> Document {
         let title =
             format!("Packed {} into {} ({})", HumanBytes(self.original_size), self.output, HumanBytes(self.size));

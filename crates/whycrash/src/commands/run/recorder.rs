@@ -153,8 +153,7 @@ impl Observer for Recorder<'_> {
 
     fn limited(&mut self, limit: Limit) {
         if limit.changes_behaviour {
-            let remedy = limit.gap.remedy.as_deref().unwrap_or_default();
-            self.progress.suspend(|| output::warn(format!("{} {remedy}", limit.gap.problem).trim_end()));
+            self.progress.suspend(|| output::warn(&limit.gap));
         }
         self.summary.limits.push(limit.gap);
     }
@@ -201,9 +200,7 @@ fn is_same(one: &Report, other: &Report, is_timeout: bool) -> bool {
 fn reserve_core(path: &Path) -> anyhow::Result<NamedTempFile> {
     let is_file = fs::metadata(path).map_or(true, |metadata| metadata.is_file());
     anyhow::ensure!(is_file, "cannot save a core as {}: that is not a regular file", path.display());
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    NamedTempFile::with_prefix_in(".whycrash-core-", folder)
-        .with_context(|| format!("cannot save a core as {}", path.display()))
+    output::temporary_beside(path).with_context(|| format!("cannot save a core as {}", path.display()))
 }
 
 fn make_output_folder(named: Option<&Path>) -> anyhow::Result<PathBuf> {

@@ -9,7 +9,7 @@ use whycrash_model::{Address, Feature, Gap, Report};
 use super::rate::Rate;
 use crate::commands::explain::layout::{crash_blocks, stack_blocks};
 use crate::commands::explain::record;
-use crate::output::{Block, Document, Item, Printable, Tone};
+use crate::output::{Block, Document, Printable, Tone};
 
 /// The most failed runs that the text lists. The JSON has them all.
 const MOST_LISTED_FAILURES: usize = 10;
@@ -138,8 +138,8 @@ impl Summary {
                 function.unwrap_or_default(),
             ]
         };
-        let header = ["Place", "Needs", "Instructions", "The first", "Function"].map(String::from).into();
-        section("Places that this CPU cannot run", header, self.places.iter().map(row).collect())
+        let header = ["Place", "Needs", "Instructions", "The first", "Function"];
+        Block::table(&header, self.places.iter().map(row).collect()).section("Places that this CPU cannot run")
     }
 
     fn failure_blocks(&self) -> Vec<Block> {
@@ -152,7 +152,7 @@ impl Summary {
             vec![failure.run.to_string(), failure.output.clone().unwrap_or_default(), outcome]
         };
         let rows = self.failures.iter().take(MOST_LISTED_FAILURES).map(row).collect();
-        let mut blocks = section("Failed runs", ["Run", "Output", "Outcome"].map(String::from).into(), rows);
+        let mut blocks = Block::table(&["Run", "Output", "Outcome"], rows).section("Failed runs");
         if self.failures.len() > MOST_LISTED_FAILURES {
             let more = self.failures.len() - MOST_LISTED_FAILURES;
             blocks.push(Block::Paragraph(format!("The output of {more} more is in the same folder.")));
@@ -163,18 +163,9 @@ impl Summary {
     /// Those that no crash above has told of.
     fn limit_blocks(&self) -> Vec<Block> {
         let is_new = |limit: &&Gap| !self.crashes.iter().any(|crash| crash.gaps.contains(limit));
-        let item = |limit: &Gap| {
-            Item::from(
-                [Some(&*limit.problem), limit.remedy.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" "),
-            )
-        };
-        let items: Vec<Item> = self.limits.iter().filter(is_new).map(item).collect();
-        if items.is_empty() { Vec::new() } else { vec![Block::Heading("Limits".into()), Block::Bullets(items)] }
+        Block::Bullets(self.limits.iter().filter(is_new).map(|limit| limit.to_string().into()).collect())
+            .section("Limits")
     }
-}
-
-fn section(heading: &str, header: Vec<String>, rows: Vec<Vec<String>>) -> Vec<Block> {
-    if rows.is_empty() { Vec::new() } else { vec![Block::Heading(heading.into()), Block::Table { header, rows }] }
 }
 
 impl Printable for Summary {

@@ -124,7 +124,7 @@ impl Collector<'_> {
             }
         });
         let sighting = |report, is_dump| Sighting { report, path: name.to_owned(), is_dump };
-        let mut found: Vec<Sighting> = Vec::new();
+
         if let Some(report) = first {
             lock(&self.sightings).add_saved(sighting(report, false));
         }
@@ -136,9 +136,8 @@ impl Collector<'_> {
         {
             lock(&self.sightings).add_machine(name, self.explainer.report(machine).context);
         }
-        found.extend(
-            self.explainer.explain_evidence(vec![evidence]).into_iter().map(|report| sighting(report, is_dump)),
-        );
+        let reports = self.explainer.explain_evidence(vec![evidence]);
+        let found: Vec<Sighting> = reports.into_iter().map(|report| sighting(report, is_dump)).collect();
         if found.is_empty() && saved == 0 {
             self.skip(name, NO_CRASH);
         }

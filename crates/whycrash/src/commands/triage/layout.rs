@@ -7,7 +7,7 @@ use whycrash_diagnose::Bucket;
 
 use super::Summary;
 use crate::commands::explain::layout::crash_blocks;
-use crate::output::{Block, Document, Item};
+use crate::output::{Block, Document, Item, counted};
 
 const BUCKETS_IN_TERMINAL: usize = 10;
 const BUCKETS_IN_PAGE: usize = 200;
@@ -25,42 +25,26 @@ pub(super) fn document(summary: &Summary) -> Document {
         (BUCKETS_IN_PAGE, NAMES_IN_PAGE)
     };
     let title = match summary.in_baseline {
-        None => format!(
-            "{} in {}",
-            counted(summary.total, "crash", "crashes"),
-            counted(buckets.len() as u64, "bucket", "buckets")
-        ),
-        Some(known) => format!(
-            "{} since the baseline, which has {known} of the others",
-            counted(buckets.len() as u64, "new bucket", "new buckets")
-        ),
+        None => format!("{} in {}", counted(summary.total, "crash"), counted(buckets.len(), "bucket")),
+        Some(known) => {
+            format!("{} since the baseline, which has {known} of the others", counted(buckets.len(), "new bucket"))
+        }
     };
     let mut blocks = vec![Block::Title(title.clone())];
     if !buckets.is_empty() {
         let row = |(number, bucket): (usize, &Bucket)| {
             vec![format!("{number}."), bucket.count.to_string(), bucket.signature.clone()]
         };
-        let header = ["", "Count", "Signature"].map(str::to_owned).into();
-        blocks.push(Block::Table { header, rows: (1..).zip(buckets).map(row).collect() });
+        blocks.push(Block::table(&["", "Count", "Signature"], (1..).zip(buckets).map(row).collect()));
     }
     blocks.extend(charts(buckets));
     blocks.extend((1..).zip(buckets).take(most_buckets).flat_map(|(number, bucket)| bucket_blocks(number, bucket)));
     if buckets.len() > most_buckets {
         blocks.push(Block::Paragraph(format!("`--format json` describes the other {}.", buckets.len() - most_buckets)));
     }
-    if !summary.skipped.is_empty() {
-        let skipped = &summary.skipped;
-        let lines = skipped.iter().map(|file| format!("{}: {}", file.path, file.reason));
-        blocks.extend([
-            Block::Heading(format!("Skipped {}", counted(skipped.len() as u64, "file", "files"))),
-            listing(lines, most_names),
-        ]);
-    }
+    let skipped = summary.skipped.iter().map(|file| format!("{}: {}", file.path, file.reason));
+    blocks.extend(listing(skipped, most_names).section(format!("Skipped {}", counted(summary.skipped.len(), "file"))));
     Document { title, blocks }
-}
-
-fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 fn listing(lines: impl ExactSizeIterator<Item = String>, most: usize) -> Block {
@@ -78,7 +62,7 @@ fn bucket_blocks(number: usize, bucket: &Bucket) -> Vec<Block> {
     };
     let mut items = vec![Item::from(format!(
         "{}{seen}. The cause is {} ({certainty}).",
-        counted(bucket.count, "crash", "crashes"),
+        counted(bucket.count, "crash"),
         bucket.cause
     ))];
     items.extend(bucket.correlations.iter().map(|found| {
