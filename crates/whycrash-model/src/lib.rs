@@ -33,7 +33,7 @@ pub use memory::{ListedInstruction, Mapping, MappingKind, Memory, Permissions};
 pub use merge::{Merger, merge};
 pub use module::{Module, file_name};
 pub use observation::{CheckerFinding, Guard, HeapObject, Observation};
-pub use printable::{is_printable, low_half_is_text};
+pub use printable::{is_printable, low_half_is_text, printable_bytes};
 pub use question::{Inspector, Question};
 pub use report::{CodeLine, Context, FaultReport, Kinship, ModuleReport, Report, SCHEMA_VERSION, ThreadReport};
 pub use runtime::{Activity, Runtime, RuntimeKind};

@@ -50,7 +50,7 @@ pub(crate) fn poison_in(value: u64) -> Option<&'static Poison> {
     })
 }
 
-fn is_printable(byte: u8) -> bool {
+fn is_visible(byte: u8) -> bool {
     byte.is_ascii_graphic() || byte == b' '
 }
 
@@ -71,15 +71,19 @@ impl Case<'_> {
         let is_string = bytes.starts_with(&letters) || bytes.ends_with(&letters);
         // Six bytes that start with 0x55 or 0x56 are far more often an address in a program than a word.
         let is_usual_address = matches!(value >> 40, 0x55 | 0x56);
-        let spells = letters.len() >= 4 && letters.iter().all(|byte| is_printable(*byte)) && (is_string || is_wide);
+        let spells = letters.len() >= 4 && letters.iter().all(|byte| is_visible(*byte)) && (is_string || is_wide);
         (spells && !is_usual_address && !self.is_mapped(value)).then(|| letters.into_iter().map(char::from).collect())
     }
 
     /// Whether `value` may be a piece of a secret. An offset that was added to text can spoil its two low bytes.
     pub fn is_private(&self, value: u64) -> bool {
-        let printable = self.bytes_of(value).into_iter().filter(|byte| is_printable(*byte) || *byte == b'\n').count();
-        let looks_like_text = self.as_text(value).is_some() || printable >= 6 && !self.is_mapped(value);
+        let looks_like_text =
+            self.as_text(value).is_some() || self.printable_bytes(value) >= 6 && !self.is_mapped(value);
         self.hides_data() && looks_like_text
+    }
+
+    fn printable_bytes(&self, value: u64) -> usize {
+        whycrash_model::printable_bytes(&self.bytes_of(value))
     }
 
     pub fn hides_data(&self) -> bool {
@@ -89,8 +93,7 @@ impl Case<'_> {
     /// `value` for use in a sentence.
     pub fn show(&self, value: u64) -> String {
         if self.is_private(value) {
-            let count = self.bytes_of(value).into_iter().filter(|byte| is_printable(*byte)).count();
-            return format!("({count} printable bytes)");
+            return format!("({} printable bytes)", self.printable_bytes(value));
         }
         format!("{value:#x}")
     }
@@ -178,7 +181,7 @@ impl Case<'_> {
 
     /// Whether the pc lies in a module or in generated code, so that the bytes there are no one's data.
     pub fn is_in_code(&self) -> bool {
-        let is_text = self.code_bytes().is_some_and(|code| code.value.iter().take(8).all(|byte| is_printable(*byte)));
+        let is_text = self.code_bytes().is_some_and(|code| code.value.iter().take(8).all(|byte| is_visible(*byte)));
         let is_forbidden = self.crash.pc().is_some_and(|pc| self.forbids(pc, Access::Execute));
         !is_forbidden && (self.is_placed() || !is_text)
     }

@@ -34,6 +34,10 @@ fn check(case: &Case) -> Option<Finding> {
     if wraps_fault || case.refused_cpu().is_some() || !case.may_have_stopped_itself() && was_fault {
         return None;
     }
+    // In a `catch` block, `std::terminate` names the exception that was caught, whatever its own reason.
+    if case.unjoined_thread().is_some() && case.stopped_by(Role::Throw).is_none() {
+        return None;
+    }
     let summary =
         name.map_or_else(|| "nothing caught an exception".to_owned(), |name| format!("nothing caught a `{name}`"));
     let finding = stated(case, &summary).or_else(|| on_stack(case, &summary))?;

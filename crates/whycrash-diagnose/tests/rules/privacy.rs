@@ -23,6 +23,15 @@ fn text_in_a_dumps_pointer_is_shown_only_on_request() {
 }
 
 #[test]
+fn text_with_tabs_or_in_another_script_is_hidden_too() {
+    for text in ["k\tv\tpw\r\n", "пароль", "数据库"] {
+        let value = u64::from_le_bytes(*text.as_bytes().first_chunk().unwrap());
+        let load = from_dump(signal(Signal::Segv).instruction("mov eax, [rdi+0x1f0]").register("rdi", value));
+        assert!(!load.mentions("printable bytes").text().contains(&format!("{:x}", value >> 16)), "{text}");
+    }
+}
+
+#[test]
 fn text_in_a_dumps_pc_is_hidden_in_its_frame_too() {
     let frame = Frame { pc: Some(Address(SECRET)), ..Frame::default() };
     let jump = from_dump(fault(Signal::Segv, FaultCode::Unmapped, SECRET).pc(SECRET))

@@ -26,6 +26,8 @@ fn the_caller_of_abort_decides() {
     aborted(&["std::terminate()", "__cxa_throw", "parse"]).proves(UncaughtException);
     aborted(&["std::terminate()", "parse"]).suggests(UncaughtException);
     aborted(&["std::terminate()", "std::thread::~thread()", "serve"]).suggests(Abort).mentions("without being joined");
+    let in_catch = aborted(&["std::terminate()", "std::thread::~thread()", "serve"]);
+    in_catch.said("terminate called after throwing an instance of 'Caught'").suggests(Abort);
     aborted(&["std::terminate()", "__cxa_pure_virtual", "Base::Base()"]).suggests(Assertion).mentions("pure virtual");
     aborted(&["log_assert_failed", "parse"]).suggests(Assertion);
     aborted(&["panicky::parse"]).proves(Abort);

@@ -3,7 +3,7 @@
 //! `__abort_msg` points at a mapping of its own that holds its size and then the text. It is found by that shape,
 //! so neither the library's file nor a static program's symbols are needed.
 
-use whycrash_model::{Fact, Mapping, Observation};
+use whycrash_model::{Crash, Fact, FaultCode, Mapping, Observation};
 
 use crate::{LoadedModule, Process};
 
@@ -14,7 +14,7 @@ const MOST_SEARCHED: u64 = 1 << 20;
 const MOST_RECORDS: usize = 64;
 const LONGEST_MESSAGE: usize = 1024;
 
-pub(super) fn find(process: &Process) -> Option<Fact<Observation>> {
+pub(super) fn find(process: &Process, crash: &Crash) -> Option<Fact<Observation>> {
     let is_libc = |module: &&LoadedModule| module.name().starts_with("libc.so") || module.name().starts_with("libc-2.");
 
     let module = process.modules().iter().find(is_libc).or_else(|| process.program())?.range;
@@ -29,7 +29,19 @@ pub(super) fn find(process: &Process) -> Option<Fact<Observation>> {
     let message =
         words.filter_map(|word| record_at(process, word)).take(MOST_RECORDS).find_map(|record| text_of(&record))?;
     let observation = Observation::from_abort_message(&message).unwrap_or(Observation::LastWords { message });
-    Some(Fact::stated(observation, "core: glibc's abort message"))
+    Some(Fact { value: observation, source: "core: glibc's abort message".into(), inferred: may_be_stale(crash) })
+}
+
+/// A program can survive an abort by jumping out of its handler, as test frameworks do, and the message stays.
+/// After a fresh one, it is the C library that calls `abort`.
+fn may_be_stale(crash: &Crash) -> bool {
+    let is_from_outside = crash
+        .fault
+        .code
+        .as_ref()
+        .is_some_and(|code| matches!(code.value, FaultCode::Sent { sender } if sender != crash.process.id));
+    let call = crash.frames().windows(2).rfind(|call| call[0].function.as_deref() == Some("abort"));
+    is_from_outside || call.is_some_and(|call| call[0].module != call[1].module)
 }
 
 /// What follows the size, if `address` starts anonymous memory with a size in whole pages.

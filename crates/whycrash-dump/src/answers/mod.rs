@@ -37,7 +37,7 @@ impl Inspector for Dump {
 /// Adds what a process that aborted left in its memory about the reason.
 pub(crate) fn add_last_words(process: &Process, crash: &mut Crash) {
     if crash.fault.signal() == Some(Signal::Abrt) {
-        crash.observations.extend(abort_message::find(process));
+        crash.observations.extend(abort_message::find(process, crash));
         crash.observations.extend(exception::uncaught(process, crash));
     }
 }

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use whycrash_isa::LONGEST_INSTRUCTION;
 use whycrash_model::{
     Address, AddressRange, Crash, Fact, Frame, Memory, Observation, Report, Thread, file_name, is_printable,
+    printable_bytes,
 };
 
 use super::values::{CONTROL_REGISTERS, Values};
@@ -105,9 +106,13 @@ impl Trial<'_> {
         (self.report)(&self.changed(&changes.clone().into_iter().chain(more).collect()))
     }
 
+    fn letters_in(&self, value: u64) -> usize {
+        printable_bytes(&if self.words.big_endian { value.to_be_bytes() } else { value.to_le_bytes() })
+    }
+
     fn replace_text(&self, candidates: &[u64]) -> Changes {
         let mut changes = Changes::default();
-        for &text in candidates.iter().filter(|value| letters_in(**value) >= LETTERS_OF_POSSIBLE_TEXT) {
+        for &text in candidates.iter().filter(|value| self.letters_in(**value) >= LETTERS_OF_POSSIBLE_TEXT) {
             if changes.contains_key(&text) {
                 continue;
             }
@@ -123,7 +128,7 @@ impl Trial<'_> {
             // An allocator's fill pattern can be printable, and tells nothing about the program's data.
             let is_pattern = text.to_le_bytes()[2..].windows(2).all(|pair| pair[0] == pair[1]);
             let filler = match filler_for(&|report| report == self.original) {
-                None if letters_in(text) < LETTERS_OF_CERTAIN_TEXT || is_pattern => continue,
+                None if self.letters_in(text) < LETTERS_OF_CERTAIN_TEXT || is_pattern => continue,
                 None => filler_for(&|report| verdict(&report) == verdict(&self.original)),
                 exact => exact,
             };
@@ -202,10 +207,6 @@ fn rewrite_frames(thread: &mut Thread, change: &mut impl FnMut(u64) -> Option<u6
     for frame in thread.frames.iter_mut().chain(&mut thread.handler_frames).filter(is_unplaced) {
         frame.pc = frame.pc.and_then(|pc| change(pc.0)).map(Address);
     }
-}
-
-fn letters_in(value: u64) -> usize {
-    value.to_le_bytes().into_iter().filter(is_printable).count()
 }
 
 /// How far `value` lies from `text`, if it may have been computed from it. aarch64 reports no top byte.

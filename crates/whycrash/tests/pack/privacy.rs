@@ -91,6 +91,22 @@ fn no_planted_secret_survives_on_other_architectures() {
 
 #[test]
 #[ignore = "needs kernel cores or gdb"]
+fn a_pointer_of_text_in_another_script_is_replaced() {
+    let program = support::compile("cc", &support::test_file("pack/text_pointer.c"), &["-g"]);
+    let (core, packed) =
+        (support::core_of(&program, &["пароль"], Dumper::native()), tempfile::NamedTempFile::new().unwrap());
+    let output = support::command().args(["pack", "--force", "-o"]).arg(packed.path()).arg(core).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("look like text"), "{output:?}");
+    let contents = zstd::decode_all(fs::File::open(packed.path()).unwrap()).unwrap();
+    let secret = &"пароль".as_bytes()[2..8];
+    assert_eq!(memchr::memmem::find(&contents, secret), None);
+    let report = support::explain(packed.path(), &["--show-data", "--all-threads"]);
+    let in_hex = hex::encode(secret.iter().rev().copied().collect::<Vec<u8>>());
+    assert!(report["diagnosis"]["cause"] == "invalid-address" && !report.to_string().contains(&in_hex), "{report:#}");
+}
+
+#[test]
+#[ignore = "needs kernel cores or gdb"]
 fn whole_stacks_are_kept_on_request_and_can_be_scrubbed_later() {
     let trusted = Packed::new(&core("cc", &["-O0"], Dumper::native()), &["--keep-stacks"]);
     let kept = leaks(&trusted.contents());

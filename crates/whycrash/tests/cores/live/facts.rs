@@ -153,3 +153,13 @@ fn a_virtual_call_on_a_deleted_object_is_a_use_after_free() {
     let crash = crate::support::explain(&crate::support::corpus::CPP_OPTIMISED.core("deleted_object"), &[]);
     assert_eq!(crash["diagnosis"]["cause"], "use-after-free", "{crash:#}");
 }
+
+#[test]
+#[ignore = "needs kernel cores or gdb"]
+fn the_message_of_an_abort_that_was_survived_proves_nothing() {
+    let program = support::compile("cc", &support::test_file("support/programs/survivor.c"), &["-g"]);
+    for (scenario, certainty) in [("die", "proven"), ("survive", "likely")] {
+        let crash = support::explain(&support::core_of(&program, &[scenario], support::Dumper::native()), &[]);
+        assert_eq!(crash["diagnosis"]["certainty"], certainty, "{crash:#}");
+    }
+}
