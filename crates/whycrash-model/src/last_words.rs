@@ -5,6 +5,8 @@ use crate::Observation;
 #[derive(Clone, Copy)]
 enum Kind {
     Allocator,
+    /// It also gives up over sizes, alignments and mappings, with the heap intact.
+    Scudo,
     StackCookie,
     BufferCheck,
     Assertion,
@@ -31,6 +33,7 @@ const MARKS: &[(&str, Kind)] = &[
     ("int_mallinfo(): ", Kind::Allocator),
     ("tcache_thread_shutdown(): ", Kind::Allocator),
     ("malloc_check_get_size: ", Kind::Allocator),
+    ("malloc: top chunk is corrupt", Kind::Allocator),
     ("double free or corruption", Kind::Allocator),
     ("corrupted size vs. prev", Kind::Allocator),
     ("corrupted double-linked list", Kind::Allocator),
@@ -38,7 +41,7 @@ const MARKS: &[(&str, Kind)] = &[
     ("break adjusted to free malloc space", Kind::Allocator),
     ("malloc assertion failure", Kind::Allocator),
     ("Attempt to free invalid pointer", Kind::Allocator),
-    ("Scudo ERROR: ", Kind::Allocator),
+    ("Scudo ERROR: ", Kind::Scudo),
     ("pointer being freed was not allocated", Kind::Allocator),
     ("pointer being realloc'd was not allocated", Kind::Allocator),
     ("Incorrect checksum for freed object", Kind::Allocator),
@@ -68,19 +71,32 @@ const MARKS: &[(&str, Kind)] = &[
     ("_ASSERT: ", Kind::Assertion),
     ("ASSERT: \"", Kind::Assertion),
     ("ASSERT failure in ", Kind::Assertion),
+    ("Fatal error: glibc detected", Kind::FatalCheck),
     ("Fatal error: ", Kind::Swift),
     ("Precondition failed: ", Kind::Swift),
     (":FATAL:", Kind::FatalCheck),
     ("longjmp causes uninitialized stack frame", Kind::FatalCheck),
     ("The futex facility returned an unexpected error", Kind::FatalCheck),
+    ("FATAL: exception not rethrown", Kind::FatalCheck),
+    ("%n in writable segment detected", Kind::FatalCheck),
+    ("invalid %N$ use detected", Kind::FatalCheck),
+    ("O_TMPFILE without mode ***", Kind::FatalCheck),
+    // glibc's assertion in German, French, Spanish, Russian and Portuguese.
+    (": Zusicherung »", Kind::FatalCheck),
+    (" l'assertion «", Kind::FatalCheck),
+    (": La declaración `", Kind::FatalCheck),
+    (": Проверочное утверждение «", Kind::FatalCheck),
+    (": Assertiva “", Kind::FatalCheck),
     ("] Check failed: ", Kind::FatalCheck),
     ("Fatal glibc error: ", Kind::FatalCheck),
     ("in progress in another thread when fork() was called. We", Kind::FatalCheck),
     ("pure virtual method called", Kind::FatalCheck),
     ("Pure virtual function called", Kind::FatalCheck),
+    ("Deleted virtual function called", Kind::FatalCheck),
     ("UNREACHABLE executed", Kind::FatalCheck),
     ("terminate called ", Kind::Terminate),
     ("uncaught exception of type ", Kind::Terminate),
+    ("uncaught foreign exception", Kind::Terminate),
     ("due to uncaught exception '", Kind::Terminate),
     ("LLVM ERROR: out of memory", Kind::Allocation),
     ("cannot allocate memory for thread-local data", Kind::Allocation),
@@ -102,6 +118,7 @@ impl Observation {
         Some(match kind {
             Kind::Allocator if line.contains("out of memory") => Self::AllocationFailed { message },
             Kind::Allocator => Self::AllocatorComplaint { message: allocator_complaint(&line[start..])?.to_owned() },
+            Kind::Scudo => scudo(&line[start..]),
             Kind::StackCookie => Self::StackCookieDamaged { message },
             // Bionic's checks of locks and null arguments have the same opening.
             Kind::BufferCheck if line.contains("FORTIFY: ") && !line.contains("prevented") && !line.contains("FD_") => {
@@ -126,6 +143,17 @@ fn allocator_complaint(message: &str) -> Option<&str> {
     let is_damage =
         ["corrupt", "invalid", "unaligned", "mismatching", "double"].iter().any(|word| reason.contains(word));
     is_damage.then(|| message.split(['\'', '"', '`']).next().filter(|_| !message.contains("'d")).unwrap_or(message))
+}
+
+fn scudo(message: &str) -> Observation {
+    let has = |words: &[&str]| words.iter().any(|word| message.contains(word));
+    if has(&["chunk", "misaligned pointer", "type mismatch", "sized delete"]) {
+        Observation::AllocatorComplaint { message: message.trim_end_matches(['\'', '"', '`']).to_owned() }
+    } else if has(&["out of memory", "allocation size", "internal map failure", "RSS limit", "is used up"]) {
+        Observation::AllocationFailed { message: message.to_owned() }
+    } else {
+        Observation::CheckFailed { message: message.to_owned(), location: None }
+    }
 }
 
 /// A C library's assertion names its source file. One of a test framework or a script does not end the process.
@@ -162,6 +190,9 @@ fn terminate(message: &str) -> Option<Observation> {
             "after" | "throwing" => Some(Observation::UncaughtException { type_name: None, message: None }),
             _ => None,
         };
+    }
+    if message.starts_with("uncaught foreign") {
+        return Some(Observation::UncaughtException { type_name: None, message: None });
     }
     let rest = message.split_once("exception ")?.1.trim_start_matches("of type ");
     let parts = rest.split_once(", reason: ").or_else(|| rest.split_once(": "));

@@ -19,7 +19,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 const DAMAGED: &str = "the heap was damaged earlier, and the allocator noticed";
-const BAD_FREE: &str = "a block was freed twice, or was never allocated";
+const BAD_FREE: &str = "a block was freed twice, or by the wrong call, or was never allocated";
 const STATUS_HEAP_CORRUPTION: u32 = 0xC000_0374;
 
 fn check(case: &Case) -> Option<Finding> {

@@ -23,6 +23,10 @@ const LARGEST_FIELD_OFFSET: u64 = 1 << 24;
 
 fn check(case: &Case) -> Option<Finding> {
     let Some(access) = &case.access else { return without_address(case) };
+    // A tag fault that is noticed late is given the address zero.
+    if case.code == Some(FaultCode::MemoryTag) {
+        return None;
+    }
     let address = access.address.value;
     let pointer = access.pointer(case).and_then(|(_, value)| value);
     let has_index = access.operand.as_ref().is_some_and(|operand| operand.index.is_some() || operand.segment.is_some());

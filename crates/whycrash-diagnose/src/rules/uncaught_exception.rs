@@ -17,8 +17,9 @@ pub(super) const RULE: Rule = Rule {
     check,
 };
 
-const EXCEPTIONS: [(u32, &str); 5] = [
+const EXCEPTIONS: [(u32, &str); 6] = [
     (0xE06D_7363, "C++"),
+    (0x2047_4343, "MinGW C++"),
     (0xE043_4352, ".NET"),
     (0xE043_4F4D, ".NET"),
     (0xC000_027B, "WinRT"),

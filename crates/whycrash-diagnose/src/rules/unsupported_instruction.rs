@@ -93,10 +93,14 @@ fn decoded(case: &Case, instruction: &Fact<Instruction>) -> Option<Finding> {
     };
 
     let is_usual = needed.iter().all(|feature| feature.info(arch).is_some_and(|info| info.compiler_flag.is_some()));
+    // A CPU that has pointer authentication raises the same signal at a pointer that fails it.
+    let authenticates =
+        arch == Arch::Aarch64 && matches_any("aut* reta* bra* blra* ldra*", &instruction.value.mnemonic);
     let mut finding = Finding::proven(summary)
         .because(format!("The instruction is `{text}`, which needs {}.", list(needed)), instruction)
         .only_if(
-            !lacking.is_empty() || case.is_placed() && is_usual && (!unknown.is_empty() || case.emulator().is_some()),
+            !lacking.is_empty()
+                || case.is_placed() && is_usual && !authenticates && (!unknown.is_empty() || case.emulator().is_some()),
         )
         .or(Cause::BadJump, "the pc is in data, or in the middle of an instruction")
         .asking([Question::CodeIntegrity, Question::Guard(missing.clone())]);
@@ -137,9 +141,10 @@ fn circumstantial(case: &Case) -> Option<Finding> {
         Observation::CpuWarning { message, features } => Some((message, features)),
         _ => None,
     });
-    if let Some(warning) = warning.as_ref().filter(|_| case.signal == Some(Signal::Abrt)) {
+    let only_stopped = case.crash.fault.signal.is_none() && !case.is_placed();
+    if let Some(warning) = warning.as_ref().filter(|_| case.signal == Some(Signal::Abrt) || only_stopped) {
         let finding =
-            Finding::likely(UNSEEN).because(format!("It aborted after warning: {}", warning.value.0), warning);
+            Finding::likely(UNSEEN).because(format!("It stopped after warning: {}", warning.value.0), warning);
         return Some(finding.or(Cause::Abort, "the program went on after the warning"));
     }
     let signal = case.raised(&[Signal::Ill]).filter(|_| case.code != Some(FaultCode::PrivilegedInstruction))?;

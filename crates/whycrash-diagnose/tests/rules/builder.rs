@@ -41,6 +41,10 @@ impl Facts {
         self.with(|crash| crash.arch = Some(arch))
     }
 
+    pub fn on_linux(self) -> Self {
+        self.with(|crash| crash.os = Some(Os::Linux))
+    }
+
     pub fn code(self, code: FaultCode) -> Self {
         self.with(|crash| crash.fault.code = fact(code))
     }

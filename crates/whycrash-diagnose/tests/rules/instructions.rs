@@ -157,5 +157,5 @@ fn rosetta_hides_an_integer_division() {
 fn text_as_a_misaligned_address_on_aarch64_is_a_bad_jump() {
     let misaligned = |address| signal(Signal::Bus).arch(Arch::Aarch64).code(FaultCode::Misaligned).address(address);
     misaligned(u64::from_le_bytes(*b"/opt/app")).suggests(BadJump);
-    misaligned(0xffff_8000_1001).proves(MisalignedAccess);
+    misaligned(0xffff_8000_1001).on_linux().proves(MisalignedAccess);
 }

@@ -42,7 +42,7 @@ fn a_misaligned_address_is_told_from_one_that_is_not_canonical() {
     general_protection("movaps xmm0, [rdi]", HEAP + 8).proves(MisalignedAccess);
     general_protection("movaps xmm0, [rdi]", (1 << 60) + 8).proves(InvalidAddress);
     general_protection("movups xmm0, [rdi]", HEAP + 8).suggests(InvalidAddress);
-    fault(Signal::Bus, FaultCode::Misaligned, HEAP + 1).proves(MisalignedAccess);
+    fault(Signal::Bus, FaultCode::Misaligned, HEAP + 1).on_linux().proves(MisalignedAccess);
 }
 
 #[test]

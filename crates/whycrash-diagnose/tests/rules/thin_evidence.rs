@@ -33,6 +33,33 @@ fn a_check_may_name_a_deeper_cause() {
 }
 
 #[test]
+fn a_late_tag_fault_is_not_at_null() {
+    fault(Signal::Segv, FaultCode::MemoryTag, 0).suggests(InvalidAddress);
+}
+
+#[test]
+fn a_failed_authentication_looks_like_a_missing_feature() {
+    let crash = signal(Signal::Ill).arch(Arch::Aarch64).stack(&["leave"]).instruction("retaa");
+    crash.clone().suggests(UnsupportedInstruction);
+    crash.cpu("cortex-a53").proves(UnsupportedInstruction);
+}
+
+#[test]
+fn the_code_for_misalignment_proves_nothing_on_an_unknown_system() {
+    let crash = fault(Signal::Bus, FaultCode::Misaligned, 0x7f00_0000_1003).arch(Arch::Aarch64);
+    crash.clone().suggests(MisalignedAccess);
+    crash.on_linux().proves(MisalignedAccess);
+}
+
+#[test]
+fn a_program_may_stop_after_a_warning_about_the_cpu() {
+    let warning = Observation::CpuWarning { message: "needs v3".into(), features: Vec::new() };
+    let stopped = Facts(Crash::default()).observed(warning);
+    stopped.clone().suggests(UnsupportedInstruction);
+    stopped.stack(&["parse"]).leaves_open();
+}
+
+#[test]
 fn signs_of_a_full_stack() {
     signal(Signal::Segv).observed(Observation::DeepStack { frames: 80_000 }).suggests(StackOverflow);
     let unreadable = |address| {
@@ -60,8 +87,8 @@ fn a_misaligned_stack_has_not_run_out() {
 
 #[test]
 fn an_aligned_address_does_not_prove_misalignment() {
-    fault(Signal::Bus, FaultCode::Misaligned, 0x7f00_0000_1001).proves(MisalignedAccess);
-    fault(Signal::Bus, FaultCode::Misaligned, 0x7f00_0000_1000).suggests(MisalignedAccess);
+    fault(Signal::Bus, FaultCode::Misaligned, 0x7f00_0000_1001).on_linux().proves(MisalignedAccess);
+    fault(Signal::Bus, FaultCode::Misaligned, 0x7f00_0000_1000).on_linux().suggests(MisalignedAccess);
 }
 
 #[test]

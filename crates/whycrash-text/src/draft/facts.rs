@@ -157,6 +157,11 @@ impl Draft {
         self.crash.observations[known..].iter_mut().for_each(|fact| fact.inferred = true);
     }
 
+    /// Learns that the last observation is only a guess.
+    pub fn doubt_last_observation(&mut self) {
+        self.crash.observations.last_mut().into_iter().for_each(|fact| fact.inferred = true);
+    }
+
     pub fn observe_failed_check(&mut self, text: &str, location: Option<&str>) {
         self.observe(Observation::CheckFailed { message: message(text), location: location.map(message) });
     }

@@ -26,6 +26,7 @@ pub(super) fn finish(draft: &mut Draft) {
     state::settle_arch(draft);
     state::settle_registers(draft);
     state::settle_code(draft);
+    state::settle_address(&mut draft.crash);
 
     let says_so = draft.signal().is_some() || draft.has_last_words();
     let crash = &mut draft.crash;

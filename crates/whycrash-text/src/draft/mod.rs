@@ -74,6 +74,8 @@ pub(crate) struct Draft {
     pub producer: Producer,
     /// What the report says about the place of the fault, apart from its stack.
     pub site: Frame,
+    /// The frame that a tool's own analysis blames. It may be a caller of the site.
+    pub blamed: Option<Frame>,
     pub stacks: Stacks,
     pub registers: registers::Dump,
     /// The stack pointer, where a report gives it apart from the registers.

@@ -102,6 +102,15 @@ impl Stacks {
         self.stacks.iter_mut().find(|stack| stack.role == role).map_or(&mut [], |stack| &mut stack.thread.frames)
     }
 
+    /// Takes frames off the first stack with this role.
+    pub fn drop_innermost(&mut self, role: Role, count: usize) {
+        if let Some(stack) = self.stacks.iter_mut().find(|stack| stack.role == role) {
+            stack.thread.frames.drain(..count);
+            // It now starts at a return address.
+            stack.style = Style::Own;
+        }
+    }
+
     fn first_top(&self) -> Option<&Frame> {
         let is_candidate = |stack: &&Stack| matches!(stack.role, Role::Unlabelled | Role::Crashed) && !stack.is_cut;
         self.stacks.iter().filter(is_candidate).find_map(|stack| stack.thread.frames.first())

@@ -1,7 +1,7 @@
 //! Settles the processor's state: the pc, the architecture, the registers and the instruction.
 
 use whycrash_isa::Instruction;
-use whycrash_model::{Access, Address, Arch, Fact, FaultCode, ListedInstruction, Os, Registers, Signal};
+use whycrash_model::{Access, Address, Arch, Crash, Fact, FaultCode, ListedInstruction, Os, Registers, Signal};
 
 use super::Draft;
 use crate::frames::names;
@@ -89,6 +89,25 @@ pub(super) fn settle_registers(draft: &mut Draft) {
         if trap.code == Some(FaultCode::GeneralProtection) {
             fault.address = None;
         }
+    }
+}
+
+/// Many handlers print `si_addr` without the code. For a signal that was sent, it holds the sender's ids instead.
+pub(super) fn settle_address(crash: &mut Crash) {
+    const FIRST_USERS: std::ops::Range<u64> = 1000..1100;
+    const PID_LIMIT: u32 = 1 << 22;
+    let is_asleep = crash.frames().first().is_some_and(|top| names::is_waiting(top) || names::is_raising(top));
+    let fault = &mut crash.fault;
+    let is_plain =
+        fault.code.is_none() && fault.signal.as_ref().is_some_and(|signal| !matches!(signal.value, Signal::Windows(_)));
+    let Some(address) = fault.address.as_mut().filter(|_| is_plain) else { return };
+    let (user, pid) = (address.value >> 32, address.value as u32);
+    let is_own = crash.process.id == Some(pid);
+    if FIRST_USERS.contains(&user) && (1..PID_LIMIT).contains(&pid) {
+        fault.code = Some(Fact::inferred(FaultCode::Sent { sender: Some(pid) }, &address.source));
+        (fault.address, fault.access) = (None, None);
+    } else {
+        address.inferred |= is_own || is_asleep && address.value != 0;
     }
 }
 

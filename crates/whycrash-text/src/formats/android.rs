@@ -69,8 +69,7 @@ fn siginfo(draft: &mut Draft, signal: Signal, text: &str) {
         Some(FaultCode::Sent { .. }) if text.contains("SI_QUEUE") && sender.is_none() => {
             Some(FaultCode::Raised { sender })
         }
-        Some(FaultCode::Sent { .. }) => Some(FaultCode::Sent { sender }),
-        code => code,
+        code => signals::with_sender(code, sender),
     };
     draft.set_siginfo(signal, code, text.hex_after("fault addr ").or_else(|| text.hex_after(") at ")));
     if let Some(word) = text.hex_after("(*pc=").filter(|_| draft.crash.arch == Some(Arch::Aarch64)) {

@@ -1,27 +1,45 @@
 //! What Breakpad's and rust-minidump's stack walkers print, and crash servers show.
 
-use whycrash_model::Address;
+use whycrash_model::{Address, FaultCode, ListedInstruction, Observation};
 
 use crate::cue::{Cue, Hit, detail, opening};
-use crate::draft::{Draft, Producer, Role, Step, Style};
+use crate::draft::{Draft, Producer, Role, Step, Style, message};
 use crate::frames::{Listed, set_source};
 use crate::parse::scan::Scan;
 use crate::parse::signals;
 
 use super::{apple, windows_messages};
 
-pub(super) const CUES: &[Cue] = &[opening("Crash reason: ", reason), detail("(crashed)", thread)];
+pub(super) const CUES: &[Cue] =
+    &[opening("Crash reason: ", reason), detail("Crashing instruction: `", instruction), detail("(crashed)", thread)];
+
+/// The exceptions that Breakpad describes in words of its own.
+const DESCRIBED: [(&str, u32); 2] = [("Out of Memory", 0xE000_0008), ("Unhandled C++ Exception", 0xE06D_7363)];
 
 /// `SIGSEGV /SEGV_MAPERR`, `EXC_BAD_ACCESS / KERN_INVALID_ADDRESS` or `EXCEPTION_ACCESS_VIOLATION_READ`.
 fn reason(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let reason = hit.after.trim().to_owned();
-    reason.starts_with_any(&["SIG", "EXC", "STATUS_"]).then(|| draft.begin_at(Producer::Breakpad, hit))?;
+    let described = DESCRIBED.iter().find(|(words, _)| reason == *words).map(|row| row.1);
+    let is_requested = reason.starts_with_any(&["DUMP_REQUESTED", "Simulated Exception"]);
+    let is_known = described.is_some() || is_requested || reason.starts_with_any(&["SIG", "EXC", "STATUS_"]);
+    is_known.then(|| draft.begin_at(Producer::Breakpad, hit))?;
+    if is_requested {
+        draft.observe(Observation::DumpRequested { reason: message(&reason) });
+        return Some(());
+    }
     let read = move |draft: &mut Draft, address: Option<u64>| {
         if let Some(signal) = signals::leading(&reason) {
-            draft.set_described_siginfo(signal, &reason, address);
-        } else if let Some(code) = signals::windows_code(&reason) {
-            let access = address.map(|address| vec![windows_messages::access_in(&reason), address]);
-            draft.set_exception(code, &access.filter(|_| reason.contains("VIOLATION")).unwrap_or_default());
+            // A code that it has no name for is given in hex. Zero may only mean that none was recorded.
+            let number = reason.hex_after("/").filter(|&number| number != 0);
+            let numbered = number.and_then(|number| FaultCode::from_linux(signal, number as i32));
+            draft.set_siginfo(signal, signals::code_in(signal, &reason).or(numbered), address);
+        } else if let Some(code) = signals::windows_code(&reason).or(described) {
+            // Without the kind of access, the address is that of the instruction.
+            let has_access = reason.contains_any(&["_READ", "_WRITE", "_EXEC"]);
+            let access =
+                address.filter(|_| has_access).map(|address| vec![windows_messages::access_in(&reason), address]);
+            let subcode = windows_messages::fast_fail_named(&reason).map(|subcode| vec![subcode]);
+            draft.set_exception(code, &subcode.or(access).unwrap_or_default());
         } else {
             let place = address.map(|address| format!(" at {address:#x}")).unwrap_or_default();
             apple::exception(draft, &format!("{reason}{place}"), None);
@@ -30,6 +48,11 @@ fn reason(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     read(draft, None);
     draft.follow_once(move |draft, line| line.hex_after("Crash address: ").map(|address| read(draft, Some(address))));
     Some(())
+}
+
+fn instruction(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let text = ListedInstruction::Text(message(hit.after.until("`")));
+    draft.within(Producer::Breakpad).map(|()| draft.crash.instruction = draft.stated(text))
 }
 
 /// The registers after the first frame are the only ones that are those of the fault.

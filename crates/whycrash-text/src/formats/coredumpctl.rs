@@ -10,6 +10,7 @@ use crate::parse::{signals, time};
 pub(super) const CUES: &[Cue] = &[
     opening(" dumped core.", dumped),
     opening(" terminated abnormally with signal ", dumped),
+    opening(" terminated abnormally without generating", dumped),
     opening("Stack trace of thread ", thread),
     detail("Signal: ", signal),
     detail(" COREFILE ", list),

@@ -3,7 +3,7 @@
 use whycrash_model::{Arch, Fact, Feature, Observation};
 
 use crate::cue::{Cue, Hit, detail, opening};
-use crate::draft::{Draft, Section, Step, message};
+use crate::draft::{Draft, Producer, Section, Step, message};
 
 pub(super) const CUES: &[Cue] = &[
     opening("Missing required CPU features", warning),
@@ -13,9 +13,11 @@ pub(super) const CUES: &[Cue] = &[
     opening("CPU does not support ", warning),
     opening("requires a CPU with ", warning),
     opening("CPU lacks AVX", warning),
-    opening("can only be run on ", warning),
-    opening("CPU ISA level is lower than required", warning),
-    opening("both the operating system and the processor support", warning),
+    opening("can only be run on AMD64 processors with", refusal),
+    opening("can only be run on processors with", refusal),
+    opening("CPU ISA level is lower than required", refusal),
+    opening("both the operating system and the processor support", refusal),
+    opening("does not support all of the following CPU features", refusal),
     detail("-ffpe-trap=", float_traps),
     detail("feenableexcept", float_traps),
     detail("-fpe0", float_traps),
@@ -42,6 +44,15 @@ fn warning(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     (!hit.is_in_source_code() && !is_personal).then(|| {
         draft.follow(Warning { message: message(text), features: features_in(text), first_line: draft.stream.line });
     })
+}
+
+/// Go, glibc's loader, Intel's compilers and GraalVM end the program after such a warning.
+fn refusal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    if !hit.is_in_source_code() {
+        draft.begin(Producer::Notice);
+        draft.is_fatal = true;
+    }
+    warning(draft, hit)
 }
 
 impl Section for Warning {

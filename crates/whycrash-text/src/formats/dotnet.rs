@@ -94,7 +94,10 @@ pub(super) fn exception(draft: &mut Draft, text: &str) -> Option<()> {
         }
         "ExecutionEngineException" if what.contains("Illegal instruction") => draft.set_signal(Signal::Ill),
         "StackOverflowException" => draft.observe(Observation::StackExhausted { message: message(text) }),
-        "OutOfMemoryException" => draft.observe(Observation::AllocationFailed { message: message(text) }),
+        // System.Drawing throws it, with this message, for an image that it cannot read.
+        "OutOfMemoryException" if what != "Out of memory." => {
+            draft.observe(Observation::AllocationFailed { message: message(text) })
+        }
         _ => {
             let what = Some(message(what)).filter(|what| !what.is_empty());
             draft.observe(Observation::UncaughtException { type_name: Some(message(type_name)), message: what });
@@ -165,6 +168,17 @@ fn fail_fast(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         draft.mark_seen("reason");
     }
     draft.observe_failed_check(hit.body, None);
+    if hit.body == hit.cue {
+        // Newer releases give the reason on the next line.
+        draft.follow_once(|draft, line| {
+            follow_stack(draft);
+            managed_frame(line).map(|listed| draft.push_frame(listed)).or_else(|| {
+                draft.crash.observations.clear();
+                draft.observe_failed_check(&format!("Process terminated. {line}"), None);
+                Some(())
+            })
+        });
+    }
     Some(())
 }
 
@@ -264,7 +278,8 @@ fn dump_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let number = u32::try_from(text.hex_after("(").or(text.hex())?).ok()?;
     draft.join_before_signal(DOTNET);
     draft.set_thread(hit.after.hex(), None);
-    draft.set_signal(Signal::from_linux(number));
+    // Only fatal signals start it, so 10 is the SIGBUS of macOS.
+    draft.set_signal(if number == 10 { Signal::Bus } else { Signal::from_linux(number) });
     Some(())
 }
 

@@ -28,15 +28,17 @@ fn read(draft: &mut Draft, text: &str) {
         draft.set_version(Some(&format!("{major}.{minor}.{}", build / 100)));
     }
     draft.set_program(text_of(&value("process_name")));
-    let signal = match json::number(&value("ExceptionType")).map(|kind| kind >> 24) {
-        Some(0x20) => Some(Signal::Segv),
-        Some(0x30 | 0x05) => Some(Signal::Abrt),
-        Some(0x50) => Some(Signal::Ill),
-        Some(0x60) => Some(Signal::Bus),
-        Some(0x70) => Some(Signal::Fpe),
-        _ => None,
-    };
-    signal.into_iter().for_each(|signal| draft.set_signal(signal));
+    match json::number(&value("ExceptionType")).map(|kind| kind >> 24) {
+        Some(0x03) => draft.set_signal(Signal::Trap),
+        // This stands for any signal on a thread that has a managed exception.
+        Some(0x05) => draft.imply_signal(Signal::Abrt),
+        Some(0x20) => draft.set_signal(Signal::Segv),
+        Some(0x30) => draft.set_signal(Signal::Abrt),
+        Some(0x50) => draft.set_signal(Signal::Ill),
+        Some(0x60) => draft.set_signal(Signal::Bus),
+        Some(0x70) => draft.set_signal(Signal::Fpe),
+        _ => {}
+    }
     items(&value("threads")).for_each(|record| thread(draft, record));
     draft.is_harmless = !draft.stacks.has(Role::Crashed);
 }

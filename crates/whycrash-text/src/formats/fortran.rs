@@ -11,6 +11,11 @@ use crate::parse::signals;
 pub(super) const CUES: &[Cue] = &[
     opening("Program received signal SIG", signal),
     opening("Fortran runtime error: ", runtime_error),
+    opening("Error allocating ", |draft, hit| {
+        hit.after.contains(" bytes: Cannot allocate").then(|| out_of_memory(draft, hit))?
+    }),
+    opening("Allocation would exceed memory limit", out_of_memory),
+    detail("Program aborted. Backtrace:", backtrace),
     opening("forrtl: severe (", intel),
     opening("forrtl: error (", intel),
     detail("Backtrace for this error:", backtrace),
@@ -31,6 +36,12 @@ fn runtime_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         true => draft.observe(Observation::BufferCheckFailed { message: message(hit.onward) }),
         false => draft.observe_failed_check(hit.onward, None),
     }
+    Some(())
+}
+
+fn out_of_memory(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    (!hit.is_in_source_code() && !hit.is_prose() || hit.body == hit.cue).then(|| draft.begin(Producer::Message))?;
+    draft.observe(Observation::AllocationFailed { message: message(hit.onward) });
     Some(())
 }
 
@@ -57,13 +68,23 @@ fn backtrace(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
 }
 
 fn intel(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    if hit.after.starts_with("408)") {
-        runtime_error(draft, hit)?;
-        draft.follow_while(intel_frame);
-        return Some(());
+    let exception = hit.after.after("Program Exception - ").and_then(signals::windows_code);
+    match (hit.after.decimal::<u16>()?, exception) {
+        (408, _) => runtime_error(draft, hit)?,
+        (41, _) => out_of_memory(draft, hit)?,
+        (_, Some(code)) => {
+            draft.begin_at(Producer::Message, hit);
+            draft.set_exception(code, &[]);
+        }
+        (number, None) => intel_signal(draft, hit, number)?,
     }
+    draft.follow_while(intel_frame);
+    Some(())
+}
+
+fn intel_signal(draft: &mut Draft, hit: &Hit<'_>, number: u16) -> Option<()> {
     let float = |exception| (Signal::Fpe, Some(FaultCode::Float(Some(exception))));
-    let (signal, code) = match hit.after.decimal::<u16>()? {
+    let (signal, code) = match number {
         174 => (Signal::Segv, None),
         168 => (Signal::Ill, None),
         180 => (Signal::Bus, None),
@@ -78,7 +99,6 @@ fn intel(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     };
     draft.begin_at(Producer::Message, hit);
     draft.set_siginfo(signal, code, None);
-    draft.follow_while(intel_frame);
     Some(())
 }
 

@@ -1,6 +1,8 @@
 //! Go's fatal signals, panics and tracebacks.
 
-use whycrash_model::{Address, Arch, Fact, FaultCode, FrameKind, ListedInstruction, Observation, RuntimeKind, Signal};
+use whycrash_model::{
+    Address, Arch, Fact, FaultCode, FrameKind, ListedInstruction, Observation, Os, RuntimeKind, Signal,
+};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
@@ -17,6 +19,8 @@ pub(super) const CUES: &[Cue] = &[
     opening("SIGTRAP: trace trap", signal),
     opening("SIGSYS: bad system call", signal),
     opening("Exception 0xc0", exception),
+    opening("Exception 0x8000000", exception),
+    opening("Exception 0xe0", exception),
     opening("[signal SIG", panic_signal),
     opening("[signal 0xc", panic_signal),
     detail("[signal 0x", panic_signal),
@@ -31,6 +35,18 @@ pub(super) const CUES: &[Cue] = &[
 ];
 
 const GO: Producer = Producer::Runtime(RuntimeKind::Go);
+
+/// What the runtime makes up on macOS for a general-protection fault.
+const ADDRESS_OF_NO_ADDRESS: u64 = 0x0b01_dfac_edeb_ac1e;
+/// How the collector and the stack's copier say that they met a bad pointer.
+const BAD_REFERENCES: [&str; 6] = [
+    "found bad pointer",
+    "found bad interior pointer",
+    "found pointer to free object",
+    "invalid pointer found on stack",
+    "greyobject: obj not pointer-aligned",
+    "sweep increased allocation count",
+];
 
 fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let is_alone = !hit.before.contains("signal") && (hit.after.trim().is_empty() || hit.after.contains("PC=0x"));
@@ -51,6 +67,9 @@ fn exception(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn siginfo(draft: &mut Draft, signal: Signal, raw_code: Option<u64>, address: Option<u64>) {
+    if address == Some(ADDRESS_OF_NO_ADDRESS) {
+        return draft.set_siginfo(signal, Some(FaultCode::GeneralProtection), None);
+    }
     let code = raw_code.and_then(|code| FaultCode::from_linux(signal, code as i32));
     // Nothing says which system it is, and macOS gives 0 where it has no code.
     draft.set_siginfo(
@@ -60,6 +79,11 @@ fn siginfo(draft: &mut Draft, signal: Signal, raw_code: Option<u64>, address: Op
     );
     if matches!(signal, Signal::Bus | Signal::Fpe) {
         draft.crash.fault.code = draft.crash.fault.code.take().map(|code| Fact { inferred: true, ..code });
+    }
+    // Only macOS loads programs just above 4 GiB.
+    if draft.crash.pc().is_some_and(|pc| pc >> 32 == 1) {
+        draft.crash.os = Some(Os::Macos);
+        draft.distrust_apple_code();
     }
     // Nearly always it is x86 that reports an unknown opcode as an illegal operand.
     if (signal, raw_code) == (Signal::Ill, Some(2)) {
@@ -123,11 +147,11 @@ fn panic(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     // Compilers and other programs print such lines too. Go's are followed by a traceback.
     draft.is_harmless = !is_runtime;
     let text = message(hit.onward);
-    if hit.after.contains_any(&["out of memory", "cannot allocate memory"]) {
+    if hit.after.contains_any(&["out of memory", "cannot allocate memory", "failed to reserve page summary memory"]) {
         draft.observe(Observation::AllocationFailed { message: text });
     } else if hit.after.starts_with("stack overflow") {
         draft.observe(Observation::StackExhausted { message: text });
-    } else if hit.after.starts_with_any(&["found bad pointer", "found pointer to free object"]) {
+    } else if hit.after.starts_with_any(&BAD_REFERENCES) {
         draft.observe_bad_reference(&text, None);
     } else {
         draft.observe_failed_check(&text, None);

@@ -23,6 +23,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("Current thread (0x", thread),
     opening("Out of Memory Error (", out_of_memory),
     opening("An irrecoverable stack overflow has occurred", stack_overflow),
+    opening("An unrecoverable stack overflow has occurred", stack_overflow),
     opening("FATAL ERROR in native method: ", native_error),
     detail("JRE version: ", version),
     detail("Java VM: ", virtual_machine),
@@ -135,8 +136,8 @@ fn internal_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let location = message(hit.after.split_once("), pid=")?.0);
     draft.join_before_signal(HOTSPOT);
     ids(draft, hit.after);
-    // A Windows exception that the virtual machine has no name for.
-    if let Some(code @ Signal::Windows(0x8000_0000..)) = Signal::from_name(&location) {
+    // A Windows exception that the virtual machine has no name for. Its own errors have ids from 0xe0000000 on.
+    if let Some(code @ Signal::Windows(..0xe000_0000 | 0xe000_0005..)) = Signal::from_name(&location) {
         draft.set_signal(code);
         return Some(());
     }
@@ -299,11 +300,8 @@ fn siginfo(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let sender = value("si_pid").or_else(|| text.after("sent from pid: ")).and_then(Scan::decimal);
     let numbered =
         || FaultCode::from_linux(signal, value("si_code")?.decimal()?).filter(|_| draft.crash.os == Some(Os::Linux));
-    let code = match signals::code_in(signal, value("si_code").unwrap_or("")).or_else(numbered) {
-        Some(FaultCode::Sent { .. }) => Some(FaultCode::Sent { sender }),
-
-        code => code,
-    };
+    let code = signals::code_in(signal, value("si_code").unwrap_or("")).or_else(numbered);
+    let code = signals::with_sender(code, sender);
     draft.set_siginfo(signal, code, value("si_addr").and_then(Scan::hex));
     draft.distrust_apple_code();
     Some(())

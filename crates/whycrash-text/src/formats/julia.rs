@@ -16,6 +16,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("): Trace/breakpoint", signal),
     opening("): Trace/BPT", signal),
     opening("): Abort", signal),
+    detail("] signal ", sent_signal),
     opening("Invalid instruction at ", instruction),
     opening("Unreachable reached at ", unreachable),
     opening("Exception: EXCEPTION_", exception),
@@ -40,6 +41,18 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         .filter(|_| !hit.after.contains(": ") && draft.code().is_none())
         .and_then(|code| FaultCode::from_linux(signal, code));
     draft.set_siginfo(signal, code, None);
+    stack(draft);
+    Some(())
+}
+
+/// `[pid] signal 11: Segmentation fault`. The code is left out where it is zero.
+fn sent_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let (number, description) = hit.after.split_once(": ")?;
+    let signal = number.parse::<u8>().ok().and(signals::leading(description))?;
+    let pid = hit.lead().rsplit_once('[')?.1.parse().ok()?;
+    draft.join_before_signal(JULIA);
+    draft.crash.process.id = Some(pid);
+    draft.set_signal(signal);
     stack(draft);
     Some(())
 }

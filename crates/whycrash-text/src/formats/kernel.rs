@@ -23,6 +23,8 @@ pub(super) const CUES: &[Cue] = &[
     opening("]: segfault (", other_architecture),
     opening("]: illegal instruction (", other_architecture),
     opening("]: bus error (", other_architecture),
+    opening("]: floating point exception (", other_architecture),
+    opening("MCE: Killing ", memory_failure),
     opening("potentially unexpected fatal signal ", fatal_signal),
     opening("ANOM_ABEND ", audit),
     opening("type=1701 audit", audit),
@@ -99,13 +101,14 @@ fn x86_trap(draft: &mut Draft, hit: &Hit<'_>, signal: Signal, code: FaultCode) -
 
 fn x86_page_fault(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     const PAGE_IS_PRESENT: u64 = 1;
+    const END_OF_USER_SPACE: u64 = 0x7fff_ffff_f000;
     let address = hit.after.hex()?;
     x86_place(draft, hit)?;
     draft.set_siginfo(Signal::Segv, None, Some(address));
     let Some(error) = hit.after.hex_after("error ") else { return Some(()) };
     draft.crash.fault.access = draft.stated(platform::x86_access(error));
     // The kernel sets the bit for all of its own addresses. Without it, the page may also be a guard or untouched.
-    let is_denied = error & PAGE_IS_PRESENT != 0 && address >> 63 == 0;
+    let is_denied = error & PAGE_IS_PRESENT != 0 && address < END_OF_USER_SPACE;
     draft.crash.fault.code =
         if is_denied { draft.stated(FaultCode::AccessDenied) } else { draft.inferred(FaultCode::Unmapped) };
     Some(())
@@ -118,6 +121,12 @@ fn other_architecture(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let number = text.decimal_after("signal ").or_else(|| text.decimal_after("(")).map(Signal::from_linux);
     let is_undefined = text.contains("undefined instruction") || syndrome.is_some_and(|syndrome| syndrome >> 26 == 0);
     let (implied, code) = match () {
+        () if text.contains("tag check fault") => (Some(Signal::Segv), Some(FaultCode::MemoryTag)),
+        () if text.contains_any(&["external abort", "ECC error"]) => {
+            (Some(Signal::Bus), Some(FaultCode::HardwareError))
+        }
+        // A pointer failed its authentication.
+        () if text.contains("FPAC, ") => (Some(Signal::Ill), Some(FaultCode::ControlProtection)),
         () if text.contains("alignment") => (Some(Signal::Bus), Some(FaultCode::Misaligned)),
         () if text.contains("permission fault") => (Some(Signal::Segv), Some(FaultCode::AccessDenied)),
         () if text.contains("translation fault") => (Some(Signal::Segv), None),
@@ -126,7 +135,8 @@ fn other_architecture(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     };
     let signal = number.or(implied).filter(|&signal| signals::is_fatal(signal))?;
     begin(draft, hit);
-    let numbered = text.hex_after(" code ").and_then(|code| FaultCode::from_linux(signal, code as i32));
+    // Before 4.14 the upper half held the kernel's own class of the signal.
+    let numbered = text.hex_after(" code ").and_then(|code| FaultCode::from_linux(signal, (code as i16).into()));
     draft.set_pc(text.hex_after(" nip ").or_else(|| text.hex_after("pc=")));
     draft.set_siginfo(signal, code.or(numbered), text.hex_after(" at "));
     if let Some(pc) = text.after("instruction: pc=") {
@@ -141,6 +151,17 @@ fn other_architecture(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         draft.crash.fault.access = platform::arm_access(syndrome).and_then(|access| draft.stated(access));
     }
     mapping(draft, text);
+    Some(())
+}
+
+/// `MCE: Killing name:pid due to hardware memory corruption fault at 7f00`.
+fn memory_failure(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let (task, address) = hit.after.split_once(" due to hardware memory corruption fault at ")?;
+    let (name, id) = task.rsplit_once(':')?;
+    let id = id.parse().ok()?;
+    begin(draft, hit);
+    name_task(draft, name, id);
+    draft.set_siginfo(Signal::Bus, Some(FaultCode::HardwareError), address.hex());
     Some(())
 }
 

@@ -12,6 +12,8 @@ pub(super) const CUES: &[Cue] = &[
     opening("do_page_fault(): sending SIGSEGV to ", mips_page_fault),
     detail("PC is at 0x", |draft, hit| draft.within(Producer::Kernel).map(|()| draft.set_pc(hit.after.hex()))),
     detail("epc = ", mips_place),
+    // LoongArch logs as MIPS does, but for this name.
+    detail("era = ", mips_place),
 ];
 
 fn begin(draft: &mut Draft, program: &str) {

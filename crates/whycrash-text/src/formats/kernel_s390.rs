@@ -25,7 +25,9 @@ fn fault(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         0x03 | 0x05 | 0x06 | 0x13 | 0x15 | 0x18 => (Signal::Ill, None),
         0x04 => (Signal::Segv, Some(FaultCode::AccessDenied)),
         0x07 | 0x1b => (Signal::Fpe, None),
-        0x09 => (Signal::Fpe, Some(FaultCode::IntegerDivide)),
+        0x08 | 0x0a => (Signal::Fpe, Some(FaultCode::IntegerOverflow)),
+        0x0c..=0x0f | 0x1d => (Signal::Fpe, Some(FaultCode::Float(None))),
+        0x09 | 0x0b => (Signal::Fpe, Some(FaultCode::IntegerDivide)),
         0x10 | 0x11 | 0x38..=0x3b => (Signal::Segv, None),
         _ => return None,
     };

@@ -17,6 +17,10 @@ pub(super) fn cues() -> Vec<Cue> {
 
 fn said(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let observation = Observation::from_abort_message(&message(hit.body)).filter(|_| !hit.is_in_source_code())?;
+    // Chromium logs a check at this level when it carries on.
+    if hit.cue.contains("Check failed") && hit.lead().contains(":ERROR:") {
+        return None;
+    }
     let is_mentioned =
         hit.is_prose() && !hit.before.is_empty() && !matches!(observation, Observation::CheckFailed { .. });
     if is_mentioned && !hit.before.contains(['`', '"', '\'', ':']) {

@@ -1,6 +1,6 @@
 //! lldb sessions, and Xcode's one-line summary of a stop.
 
-use whycrash_model::{Arch, file_name};
+use whycrash_model::{Arch, Observation, file_name};
 
 use super::{apple, gdb, visual_studio};
 use crate::cue::{Cue, Hit, detail, opening};
@@ -15,6 +15,8 @@ pub(super) const CUES: &[Cue] = &[
     opening("EXC_BAD_INSTRUCTION (code=", summary),
     opening("EXC_BREAKPOINT (code=", summary),
     opening("EXC_ARITHMETIC (code=", summary),
+    opening("EXC_RESOURCE (RESOURCE_TYPE_MEMORY", summary),
+    opening("EXC_RESOURCE RESOURCE_TYPE_MEMORY", summary),
     detail(": signal SIG", summary),
     detail("thread #", other_thread),
     detail(" launched: '", launched),
@@ -35,6 +37,10 @@ fn launched(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 /// Reads a stop reason. `None` if it is no crash.
 fn reason(draft: &mut Draft, text: &str) -> Option<()> {
+    if text.starts_with("EXC_RESOURCE") && text.contains("RESOURCE_TYPE_MEMORY") {
+        draft.observe(Observation::KilledForMemory { message: message(text) });
+        return Some(());
+    }
     if text.starts_with("EXC_") {
         return apple::exception(draft, text, None);
     }

@@ -1,6 +1,6 @@
 //! The signal handler of Open MPI.
 
-use whycrash_model::{FaultCode, FrameKind};
+use whycrash_model::{FaultCode, FrameKind, Os};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role};
@@ -24,6 +24,10 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let signal = signals::leading(hit.after).filter(|_| is_numbered && hit.before.is_empty())?;
     draft.join_before_signal(Producer::Mpi);
     draft.set_signal(signal);
+    // Only macOS has the number in the description too.
+    if hit.after.contains(": ") {
+        draft.crash.os = Some(Os::Macos);
+    }
     draft.stacks.start(Role::Crashed);
     // The handler leaves out its own frames, so the first one is the trampoline.
     draft.epilogue = Some(|draft| {
@@ -47,6 +51,7 @@ fn code(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     // macOS gives 0 where it has no code.
     let numbered = number.filter(|&number| number != 0).and_then(|number| FaultCode::from_linux(signal, number));
     draft.set_siginfo(signal, signals::code_in(signal, hit.after).or(numbered), None);
+    draft.distrust_apple_code();
     Some(())
 }
 

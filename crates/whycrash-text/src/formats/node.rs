@@ -19,10 +19,14 @@ pub(super) const CUES: &[Cue] = &[
 
 const NODE: Producer = Producer::Runtime(RuntimeKind::Node);
 
-/// `# Fatal error in file, line 7`, with the reason on the next line.
+/// `# Fatal error in file, line 7`, or in a function of the API, with the reason on the next line.
 fn v8_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let (file, line) = hit.after.split_once(", line ").filter(|_| !hit.is_in_source_code())?;
-    let location = Some(format!("{file}:{}", line.decimal::<u32>()?)).filter(|_| !file.is_empty());
+    let location = match hit.after.split_once(", line ") {
+        _ if hit.is_in_source_code() => return None,
+        Some((file, line)) => Some(format!("{file}:{}", line.decimal::<u32>()?)).filter(|_| !file.is_empty()),
+        None if hit.lead().ends_with("# ") && hit.after.contains("::") => None,
+        None => return None,
+    };
     draft.begin_at(NODE, hit);
     draft.observe_failed_check("Fatal error", location.as_deref());
     draft.follow(move |draft: &mut Draft, line: &str| {
@@ -37,7 +41,7 @@ fn v8_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn record(draft: &mut Draft, reason: &str, location: Option<&str>) {
-    if reason.contains_any(&["out of memory", "OOM", "Allocation failed"]) {
+    if reason.contains_any(&["out of memory", " OOM", "Allocation failed"]) {
         draft.observe(Observation::AllocationFailed { message: message(reason) });
     } else {
         draft.observe_failed_check(reason, location);

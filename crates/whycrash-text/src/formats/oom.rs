@@ -17,6 +17,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("with result 'oom-kill'", reported),
     opening("systemd-oomd killed", reported),
     opening("due to memory pressure for /", reported),
+    opening("due to memory used (", reported),
     opening("oom-kill event", reported),
     opening("sending SIGKILL to process ", early),
     opening("sending SIGTERM to process ", early),

@@ -4,11 +4,11 @@ use whycrash_model::{
     Activity, Address, AddressRange, Arch, Fact, Fault, FaultCode, FrameKind, Observation, Os, RuntimeKind, Signal,
 };
 
-use crate::cue::{Cue, Hit, detail, opening};
+use crate::cue::{Cue, Hit, detail, look, opening};
 use crate::draft::{Draft, Producer, Role, message};
-use crate::frames::{Listed, names};
-use crate::parse::platform;
+use crate::frames::{Listed, jvm, names};
 use crate::parse::scan::Scan;
+use crate::parse::{platform, signals};
 
 pub(super) const CUES: &[Cue] = &[
     opening(" vmState=0x", fault_type),
@@ -43,6 +43,9 @@ pub(super) const CUES: &[Cue] = &[
     detail("Target=2_", target),
     detail("CPU=", processor),
     opening("- Stack Backtrace -", backtrace),
+    opening("j9jit29.so(+0x", look),
+    detail(": /", compiler_frame),
+    detail(": function ", compiler_frame),
     detail("VMState: 0x0005", compiler_assertion),
     detail("JVMDUMP013I ", |draft, _| within(draft).map(|()| draft.mark_seen("dumps written"))),
     detail("openj9-0.", release),
@@ -95,6 +98,8 @@ fn fault_type(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let state = hit.after.hex()?;
     let signal = TYPES.iter().find(|(name, _)| hit.before.ends_with(name)).map(|row| row.1);
     (signal.is_some() || hit.before.ends_with("Unknown error")).then_some(())?;
+    // The block tells all that the compiler's own stack did.
+    draft.is_harmless |= draft.has_seen("compiler's stack");
     // A title names the crash that follows, and a block that is printed twice is one crash.
     let is_announced = draft.producer == OPENJ9 && draft.signal() == signal && !draft.has_seen("generic signal");
     // A thread that faults while the dumps of an assertion are being written tells nothing new.
@@ -192,6 +197,23 @@ fn backtrace(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
     join(draft);
     draft.is_fatal = true;
     draft.stacks.start(if draft.stacks.has(Role::Crashed) { Role::Ignored } else { Role::Crashed });
+    Some(())
+}
+
+/// The compiler's handler lists its stack ahead of the console block, so it counts only where nothing else does.
+fn compiler_frame(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let index = hit.before.last_word().strip_prefix('#')?.parse().ok()?;
+    let listed = Listed { index: Some(index), ..jvm::openj9_compiler(&hit.onward[": ".len()..])? };
+    if !draft.has_seen("compiler's stack") {
+        let is_compilers = listed.frame.module.as_deref().is_some_and(|module| module.contains("j9jit"));
+        if draft.signal().is_some() || draft.has_last_words() {
+            return Some(());
+        }
+        is_compilers.then(|| begin(draft))?;
+        draft.mark_seen("compiler's stack");
+        draft.crash.runtime.activity = draft.inferred(Activity::JitCompiler);
+    }
+    draft.push_frame(listed);
     Some(())
 }
 
@@ -340,7 +362,7 @@ fn unix_fault(draft: &mut Draft) -> Option<()> {
         _ => FaultCode::from_linux(signal, raw_code).filter(|_| is_linux),
     };
     let sender = draft.field("sender").and_then(|sender| sender.value.try_into().ok());
-    let code = if matches!(code, Some(FaultCode::Sent { .. })) { Some(FaultCode::Sent { sender }) } else { code };
+    let code = signals::with_sender(code, sender);
     let address = draft.field("address");
     let mut fault = Fault::from_siginfo(signal, code, address.as_ref().map(|address| address.value), &number.source);
     fault.address = fault.address.and(address);

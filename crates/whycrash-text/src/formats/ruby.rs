@@ -26,7 +26,9 @@ fn bug(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     (is_located || signal.is_some() && address.is_some()).then(|| draft.begin(RUBY))?;
     match signal {
         Some(signal) => draft.set_siginfo(signal, None, address),
-        None if hit.after.starts_with("try to mark T_NONE") => draft.observe_bad_reference(hit.after, None),
+        None if hit.after.starts_with_any(&["try to mark T_NONE", "rb_gc_mark()", "push_mark_stack()"]) => {
+            draft.observe_bad_reference(hit.after, None)
+        }
         None => draft.observe_failed_check(hit.after, None),
     }
     draft.site.pc = address.filter(|_| signal == Some(Signal::Ill)).map(Address);

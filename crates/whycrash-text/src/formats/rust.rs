@@ -13,6 +13,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("fatal runtime error: ", runtime_error),
     opening("memory allocation of ", allocation),
     opening("panicked while panicking. aborting", double_panic),
+    opening("panicked while processing panic. aborting", double_panic),
     opening("caused non-unwinding panic. aborting", double_panic),
     detail("stack backtrace:", backtrace),
 ];

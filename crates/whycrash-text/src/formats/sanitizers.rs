@@ -1,6 +1,6 @@
 //! The reports of AddressSanitizer and its relatives.
 
-use whycrash_model::{Access, CheckerFinding, FaultCode, Observation, Signal};
+use whycrash_model::{Access, CheckerFinding, FaultCode, ListedInstruction, Observation, Signal};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, message};
@@ -18,6 +18,9 @@ pub(super) const CUES: &[Cue] = &[
     detail("caused by a READ ", |draft, _| access(draft, Access::Read)),
     detail("caused by a WRITE ", |draft, _| access(draft, Access::Write)),
     detail("dereference of a high value address", no_address),
+    detail("PC is at a non-executable region", |draft, _| access(draft, Access::Execute)),
+    detail("instruction bytes at pc: ", instruction),
+    detail("Cause: ", tag_mismatch),
     detail("freed by thread", |draft, _| heading(draft, Role::Freed)),
     detail("allocated by thread", |draft, _| heading(draft, Role::Allocated)),
     detail(" created by ", |draft, _| heading(draft, Role::Ignored)),
@@ -26,6 +29,8 @@ pub(super) const CUES: &[Cue] = &[
 
 /// What an error's name says was found. `None` if the process goes on after it.
 pub(super) fn finding(name: &str) -> Option<CheckerFinding> {
+    const OUT_OF_BOUNDS: [&str; 6] =
+        ["buffer-", "container-overflow", "global-overflow", "intra-object", "negative-size", "tail-overwritten"];
     Some(match name {
         "stack-overflow" => CheckerFinding::StackOverflow,
         _ if name.contains_any(&["detected", "data-race", "lock-order", "leak", "byte(s)", "undefined-behavior"]) => {
@@ -33,11 +38,11 @@ pub(super) fn finding(name: &str) -> Option<CheckerFinding> {
         }
         _ if name.contains("use-after-poison") => CheckerFinding::Other,
         _ if name.contains("use-after-") => CheckerFinding::UseAfterFree,
-        _ if name.contains_any(&["buffer-", "container-overflow", "intra-object", "negative-size"]) => {
-            CheckerFinding::OutOfBounds
-        }
+        _ if name.contains_any(&OUT_OF_BOUNDS) => CheckerFinding::OutOfBounds,
         _ if name.contains_any(&["free", "dealloc-mismatch", "delete-type"]) => CheckerFinding::BadFree,
-        _ if name.contains_any(&["out-of-memory", "allocat", "rss-limit"]) => CheckerFinding::OutOfMemory,
+        _ if name.contains_any(&["out-of-memory", "allocation-size", "failed-to-allocate", "rss-limit"]) => {
+            CheckerFinding::OutOfMemory
+        }
         _ => CheckerFinding::Other,
     })
 }
@@ -53,13 +58,24 @@ pub(super) fn observe(draft: &mut Draft, tool: &str, finding: CheckerFinding, te
         allocated_by,
     });
     draft.epilogue = Some(|draft| {
+        let intercepted = leave_out_interceptors(draft);
         for fact in &mut draft.crash.observations {
-            if let Observation::Checker { freed_by, allocated_by, .. } = &mut fact.value {
+            if let Observation::Checker { message, freed_by, allocated_by, .. } = &mut fact.value {
+                message.extend(intercepted.iter().map(|function| format!(", in {function}")));
                 *freed_by = draft.stacks.frames_of(Role::Freed).to_vec();
                 *allocated_by = draft.stacks.frames_of(Role::Allocated).to_vec();
             }
         }
     });
+}
+
+/// Makes the stack begin at the program's call. Returns the function that it called.
+fn leave_out_interceptors(draft: &mut Draft) -> Option<String> {
+    let frames = draft.stacks.frames_of(Role::Crashed);
+    let count = frames.iter().position(|frame| !names::is_interceptor(frame))?;
+    let called = frames[..count].last()?.function.clone();
+    draft.stacks.drop_innermost(Role::Crashed, count);
+    Some(called?.trim_start_matches('_').trim_start_matches("interceptor_").to_owned())
 }
 
 fn report(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
@@ -105,12 +121,40 @@ fn error(draft: &mut Draft, tool: &str, text: &str) {
         draft.set_siginfo(signal, None, address);
     } else {
         let words = text.until(" on ").until(" at ").until(" (").until(" /").until(" in ").replace(' ', "-");
-        match finding(&words) {
+        let found = finding(&words.to_ascii_lowercase());
+        // ThreadSanitizer's warnings about locks and signals end no process.
+        match found.filter(|&found| found != CheckerFinding::Other || tool != "ThreadSanitizer") {
             Some(finding) => observe(draft, tool, finding, text.until(" at pc").until(" (pc")),
             None => draft.is_harmless = true,
         }
+        // Code that was built without the sanitizer sets off this check falsely.
+        if name == "container-overflow" || name == "stack-overflow" && is_past_top(draft, address) {
+            draft.doubt_last_observation();
+        }
         draft.crash.fault.address = address.and_then(|address| draft.stated(address));
     }
+}
+
+/// Any fault up to 64 KiB above the stack pointer is called a stack overflow, even a run off the stack's other end.
+fn is_past_top(draft: &Draft, address: Option<u64>) -> bool {
+    let pointer = draft.stack_pointer.as_ref().map(|pointer| pointer.value);
+    address.zip(pointer).is_some_and(|(address, pointer)| address > pointer && address % 4096 < 64)
+}
+
+/// HWAddressSanitizer guesses what a mismatch of tags was, and puts its best guess first.
+fn tag_mismatch(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let guess = draft.within(Producer::Sanitizer).and(finding(hit.after.trim()))?;
+    let Observation::Checker { finding: found @ CheckerFinding::Other, .. } = draft.last_observation()? else {
+        return None;
+    };
+    *found = guess;
+    draft.doubt_last_observation();
+    Some(())
+}
+
+fn instruction(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let bytes = hex::decode(hit.after.replace(' ', "")).ok().filter(|bytes| bytes.len() == 16)?;
+    draft.within(Producer::Sanitizer).map(|()| draft.crash.instruction = draft.stated(ListedInstruction::Bytes(bytes)))
 }
 
 /// UndefinedBehaviorSanitizer lets the program go on, so only an error that damages memory counts.

@@ -36,10 +36,8 @@ fn delivered(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         signals::named_in(hit.onward).filter(|&signal| signals::is_fatal(signal) && hit.after.contains(['{', '(']))?;
     let sender = hit.after.decimal_after("si_pid=");
     let code = match signals::code_in(signal, hit.after.after("si_code=").unwrap_or("")) {
-        Some(FaultCode::Sent { .. }) => Some(FaultCode::Sent { sender }),
-        Some(FaultCode::Raised { .. }) => Some(FaultCode::Raised { sender }),
         Some(FaultCode::Seccomp { .. }) => Some(FaultCode::Seccomp { syscall: hit.after.decimal_after("si_syscall=") }),
-        code => code,
+        code => signals::with_sender(code, sender),
     };
     let is_under_way = draft.producer == Producer::Strace;
     if is_under_way && !draft.is_harmless && draft.signal().is_some() && code.is_some_and(FaultCode::is_software) {

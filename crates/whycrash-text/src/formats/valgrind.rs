@@ -51,6 +51,10 @@ fn error(draft: &mut Draft, hit: &Hit<'_>, access: Option<Access>) -> Option<()>
         Some(access) => draft.crash.fault.access = draft.stated(access),
         None => sanitizers::observe(draft, "valgrind", CheckerFinding::BadFree, hit.onward),
     }
+    // It also says this where one of the two operators was inlined.
+    if hit.cue.starts_with("Mismatched") {
+        draft.doubt_last_observation();
+    }
     stack(draft, Role::Crashed)
 }
 
@@ -66,8 +70,11 @@ fn block(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
             sanitizers::observe(draft, "valgrind", CheckerFinding::UseAfterFree, hit.onward);
         } else if hit.after.contains(" block of size ") {
             sanitizers::observe(draft, "valgrind", CheckerFinding::OutOfBounds, hit.onward);
-            // An access that starts inside a block may end outside it, or be to a part that the program fenced off.
-            draft.crash.observations.last_mut()?.inferred = hit.after.contains(" inside ");
+            // An access that starts inside a block may be to a part that the program fenced off, and one that is only near
+            // a freed block, or in the allocator's spare room, may be through any bad pointer.
+            if is_freed || hit.after.contains_any(&[" inside ", " in arena "]) {
+                draft.doubt_last_observation();
+            }
         } else if is_stray {
             draft.imply_signal(Signal::Segv);
         }

@@ -1,10 +1,10 @@
 //! WinDbg and cdb: the stop, `.exr`, `.ecxr` and `!analyze -v`.
 
-use whycrash_model::{AddressRange, Arch, Fact, Fault, Frame, Os, RuntimeKind, Signal};
+use whycrash_model::{Address, AddressRange, Arch, Fact, Fault, Frame, Observation, Os, RuntimeKind, Signal};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
-use crate::frames::windows;
+use crate::frames::{names, windows};
 use crate::parse::disassembly;
 use crate::parse::scan::Scan;
 
@@ -35,8 +35,11 @@ pub(super) const CUES: &[Cue] = &[
     // These repeat the name of a frame that the analysis blames.
     detail("SYMBOL_NAME: ", |_, _| Some(())),
     detail("BUCKET_ID", |_, _| Some(())),
+    detail("FAILURE_BUCKET_ID: ", |draft, hit| bucket(draft, hit.after).or(Some(()))),
     detail("FAULTING_IP:", |draft, _| field(draft, "faulting ip", "0")),
     detail("ModLoad: ", loaded),
+    opening("Key  : AV.D", key),
+    opening("Key  : Failure.", key),
     detail("Key  : ", key),
     detail("+", label),
     detail("!", label),
@@ -44,12 +47,20 @@ pub(super) const CUES: &[Cue] = &[
 
 /// The analysis starts with a list of keys, each with its value on the same line or the next.
 fn key(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let (name, rest) = hit.after.split_word();
+    let (name, rest) = hit.onward.after(": ")?.split_word();
     let name = name.to_owned();
     let read = move |draft: &mut Draft, line: &str| {
         let value = line.after("Value: ")?;
         match name.as_str() {
             "Failure.Exception.Code" => return field(draft, "code", value),
+            "Failure.Bucket" => return bucket(draft, value),
+            "Failure.Exception.IP.Address" => {
+                join(draft);
+                draft.set_pc(value.hex());
+            }
+            "Failure.Exception.IP.Module" => draft.site.module = Some(message(value)),
+            "Failure.Exception.IP.Offset" => draft.site.module_offset = value.hex().map(Address),
+            "AV.Dereference" if value.starts_with("Null") => return field(draft, "near null", "0"),
             "CLR.Engine" => draft.aside(|piece, _| piece.runtime.kind = Some(RuntimeKind::Dotnet)),
             _ => {}
         }
@@ -59,6 +70,31 @@ fn key(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         draft.follow_once(read);
     }
     Some(())
+}
+
+/// `NULL_POINTER_READ_c0000005_module.dll!function`.
+fn bucket(draft: &mut Draft, text: &str) -> Option<()> {
+    let code = text.until("!").split('_').find(|part| part.hex_digits() == Some(8))?;
+    field(draft, "bucket's code", code)?;
+    if let Some(subcode) = super::windows_messages::fast_fail_named(text) {
+        draft.set_field("first", subcode);
+    }
+    let blamed = windows::symbol(text.after(code)?.trim_start_matches('_').trim());
+    draft.blamed = blamed
+        .map(|listed| listed.frame)
+        .filter(|frame| frame.module.as_deref().is_some_and(|name| name.contains('.')));
+    Some(())
+}
+
+/// Names the place of the fault after the blamed frame, if nothing else does and nothing says that it is elsewhere.
+fn fall_back_on_blame(draft: &mut Draft) {
+    let stem = |frame: &Frame| frame.module.as_deref().map(names::module_stem);
+    let is_needed = draft.site.function.is_none() && draft.stacks.is_empty();
+    let may_be_site = |blamed: &Frame| stem(&draft.site).is_none_or(|site| Some(site) == stem(blamed));
+    if let Some(blamed) = draft.blamed.take().filter(|blamed| is_needed && may_be_site(blamed)) {
+        draft.site.module = blamed.module;
+        draft.site.function = blamed.function.filter(|name| name != "unknown_function");
+    }
 }
 
 fn join(draft: &mut Draft) {
@@ -136,7 +172,7 @@ fn label(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         }
         let pc = draft.listing.last().map(|row| row.address);
         if let Some(mut symbol) = symbol.take().filter(|_| draft.crash.pc().is_none() || draft.crash.pc() == pc) {
-            symbol.frame.pc = pc.map(whycrash_model::Address);
+            symbol.frame.pc = pc.map(Address);
             draft.set_site(symbol);
             // The debugger shows the operand's address, and question marks if it cannot read there.
             let unreadable = operand
@@ -172,13 +208,20 @@ fn epilogue(draft: &mut Draft) {
             .field("operand")
             .map(|operand| Fact::inferred(super::windows_messages::ACCESS_VIOLATION.into(), operand.source))
     };
-    let Some(code) = draft.field("code").or_else(implied) else { return };
+    let Some(code) = draft.field("code").or(draft.field("bucket's code")).or_else(implied) else { return };
+    // The analysis makes up this record for a dump that has none.
+    if code.value == 0x8000_0003 && draft.field("address").is_some_and(|address| address.value == 0) {
+        (draft.crash.fault.pc, draft.site) = (None, Frame::default());
+        return draft.observe(Observation::DumpRequested { reason: "The dump holds no exception".to_owned() });
+    }
+    fall_back_on_blame(draft);
     let parameters: Vec<u64> =
         ["first", "second"].iter().map_while(|name| draft.field(name)).map(|field| field.value).collect();
     let Fault { signal, code: reason, address, access, registers, .. } =
         Fault::from_windows(code.value as u32, &parameters, &code.source);
     let is_access = signal.as_ref().is_some_and(|signal| signal.value.posix() == Some(Signal::Segv));
-    let address = address.or(draft.field("operand").filter(|_| is_access && reason.is_none()));
+    let near_null = draft.field("near null").map(|null| Fact::inferred(0, null.source));
+    let address = address.or(draft.field("operand").or(near_null).filter(|_| is_access && reason.is_none()));
     let signal = signal.map(|signal| Fact { inferred: code.inferred, ..signal });
     let fault = &mut draft.crash.fault;
     (fault.signal, fault.code, fault.address, fault.access, fault.registers) =

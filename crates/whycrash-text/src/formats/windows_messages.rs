@@ -33,6 +33,20 @@ pub(super) fn access_in(text: &str) -> u64 {
     }
 }
 
+/// The subcode of the fast-fail that `text` names.
+pub(super) fn fast_fail_named(text: &str) -> Option<u64> {
+    const NAMES: [(&str, u64); 6] = [
+        ("STACK_COOKIE_CHECK_FAILURE", 2),
+        ("CORRUPT_LIST_ENTRY", 3),
+        ("INVALID_ARG", 5),
+        ("FATAL_APP_EXIT", 7),
+        ("RANGE_CHECK_FAILURE", 8),
+        ("GUARD_ICALL_CHECK_FAILURE", 10),
+    ];
+    let name = text.after("FAST_FAIL_").or_else(|| text.after("FAIL_FAST_"))?;
+    NAMES.iter().find(|(known, _)| name.starts_with(known)).map(|row| row.1)
+}
+
 fn record(draft: &mut Draft, hit: &Hit<'_>, pc: Option<u64>, address: u64) -> Option<()> {
     (!hit.is_in_source_code()).then(|| {
         draft.begin(Producer::Message);

@@ -2,7 +2,7 @@
 
 use whycrash_model::{Address, FrameKind, Os};
 
-use super::{Listed, names, set_source, windows};
+use super::{Listed, names, set_source, unix, windows};
 use crate::draft::message;
 use crate::parse::platform;
 use crate::parse::scan::Scan;
@@ -35,6 +35,15 @@ pub(crate) fn hotspot(line: &str) -> Option<Listed> {
         }
         _ => None,
     }
+}
+
+/// OpenJ9's compiler prints `function name+0x1c [0x7f00]`, or glibc's form where it cannot demangle the name.
+pub(crate) fn openj9_compiler(text: &str) -> Option<Listed> {
+    let Some(call) = text.strip_prefix("function ") else { return unix::backtrace_symbols(text) };
+    let (function, address) = call.rsplit_once(" [")?;
+    let mut listed = Listed::at(Some(address.hex()?));
+    listed.set_function(function);
+    Some(listed)
 }
 
 /// `function+0x1c (0x00007F4F [libj9gc29.so+0x199])`, with `file:line, ` before the address if it is known.

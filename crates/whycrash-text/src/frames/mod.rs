@@ -84,9 +84,9 @@ fn split_offset(text: &str) -> (&str, Option<u64>) {
 /// Reads a frame that starts with `#` and its number.
 pub(crate) fn read_numbered(draft: &mut Draft, line: &str) -> Option<()> {
     let (index, rest) = numbered::split_number(line)?;
-    // OpenJ9's compiler lists its own handler in this way, ahead of the real backtrace.
+    // These are for OpenJ9's reader.
     if rest.starts_with(": /") || rest.starts_with(": function ") {
-        return Some(());
+        return None;
     }
     let listed = Listed { index: Some(index), ..numbered::parse(rest)? };
     let function = listed.frame.function.as_deref().unwrap_or("");

@@ -145,6 +145,51 @@ pub(crate) fn is_waiting(frame: &Frame) -> bool {
     CALLS.contains(&plain(frame)) || plain(frame).starts_with_any(&FAMILIES)
 }
 
+/// Whether it is a checker's stand-in for a function of the C or C++ library, or lies under one.
+pub(crate) fn is_interceptor(frame: &Frame) -> bool {
+    const RUNTIMES: [&str; 7] = ["interceptor_", "asan", "hwasan", "msan", "tsan", "sanitizer", "printf_common"];
+    const PLACES: [&str; 9] = [
+        "libsanitizer",
+        "compiler-rt",
+        "_interceptors",
+        "vg_replace_",
+        "vgpreload",
+        "libasan",
+        "libtsan",
+        "libhwasan",
+        "clang_rt",
+    ];
+    // Clang links them into the program, under the names that they replace.
+    const REPLACED: [&str; 22] = [
+        "free",
+        "realloc",
+        "operator delete",
+        "operator delete[]",
+        "memcpy",
+        "memmove",
+        "memset",
+        "memcmp",
+        "memchr",
+        "strlen",
+        "strcpy",
+        "strncpy",
+        "strcat",
+        "strcmp",
+        "strncmp",
+        "strchr",
+        "strdup",
+        "vsnprintf",
+        "snprintf",
+        "vsprintf",
+        "sprintf",
+        "printf",
+    ];
+    let is_reserved = frame.function.as_deref().is_some_and(|name| name.starts_with_any(&["__", "printf_"]));
+    is_reserved && plain(frame).starts_with_any(&RUNTIMES)
+        || [&frame.file, &frame.module].into_iter().flatten().any(|place| place.contains_any(&PLACES))
+        || frame.file.is_none() && REPLACED.contains(&plain(frame))
+}
+
 /// The signal after which a handler is named.
 pub(crate) fn handled_signal(frame: &Frame) -> Option<Signal> {
     crate::parse::signals::named_in(&frame.function.as_deref()?.to_ascii_uppercase())

@@ -81,7 +81,8 @@ pub(crate) fn x86_access(error: u64) -> Access {
 /// The access that an aarch64 exception syndrome describes, if it is that of an abort.
 pub(crate) fn arm_access(syndrome: u64) -> Option<Access> {
     match ((syndrome >> 26) & 0x3f, syndrome & 0x40) {
-        (0x20, _) => Some(Access::Execute),
+        // The second is a pc that is not aligned.
+        (0x20 | 0x22, _) => Some(Access::Execute),
         (0x24, 0) => Some(Access::Read),
         (0x24, _) => Some(Access::Write),
         _ => None,

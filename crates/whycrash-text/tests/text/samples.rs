@@ -4,12 +4,13 @@ use whycrash_model::{Crash, ListedInstruction, Observation};
 
 use crate::crashes;
 
-const FILES: [&str; 5] = [
+const FILES: [&str; 6] = [
     include_str!("reports/linux.txt"),
     include_str!("reports/debuggers.txt"),
     include_str!("reports/systems.txt"),
     include_str!("reports/runtimes.txt"),
     include_str!("reports/fragments.txt"),
+    include_str!("reports/variants.txt"),
 ];
 
 pub struct Sample {
@@ -78,6 +79,8 @@ fn fact(crash: &Crash, name: &str, expected: &str) -> Option<String> {
         "frames" => crash.frames().len().to_string(),
         "thread" => crash.crashed_thread()?.name.clone()?,
         "threads" => crash.threads.len().to_string(),
+        "doubt" if fault.address.as_ref().is_some_and(|address| address.inferred) => "address".to_owned(),
+        "doubt" => crash.observations.iter().find(|fact| fact.inferred).map(|_| "said".to_owned())?,
         "repeats" => crash.repeats.to_string(),
         _ => crash.observations.iter().find_map(|fact| observed(&fact.value, name))?,
     })
@@ -92,7 +95,9 @@ fn observed(observation: &Observation, name: &str) -> Option<String> {
         ("object", Observation::Object(object)) => {
             Some(format!("{} with data at {:#x}", object.type_name, object.data?))
         }
-        ("rejected" | "object", _) => None,
+        ("finding", Observation::Checker { finding, .. }) => Some(format!("{finding:?}")),
+        ("message", Observation::CheckFailed { message, .. }) => Some(message.clone()),
+        ("rejected" | "object" | "finding" | "message", _) => None,
         _ => panic!("no fact is called {name}"),
     }
 }

@@ -136,6 +136,7 @@ fn sanitizers() {
     };
     assert_crash(&run("address", "after_free"), "use-after-free", "after_free");
     assert_crash(&run("address", "past_end"), "out-of-bounds", "past_end");
+    assert_eq!(run("address", "copy_past_end")[0]["fault"]["function"], "copy_past_end");
     assert_crash(&run("undefined", "past_array"), "out-of-bounds", "");
     assert_crash(&run("thread", "after_free"), "use-after-free", "after_free");
     assert_eq!(run("address", "leak"), [Value::Null; 0]);

@@ -21,6 +21,11 @@ static int past_array(int index) {
     return table[index];
 }
 
+static int copy_past_end(const char *text) {
+    char *block = malloc(2);
+    return *strcpy(block, text);
+}
+
 static void *count(void *unused) {
     shared++;
     return unused;
@@ -37,6 +42,7 @@ int main(int count, char **arguments) {
     if (!strcmp(arguments[1], "after_free")) return after_free();
     if (!strcmp(arguments[1], "past_end")) return past_end(count + 2);
     if (!strcmp(arguments[1], "past_array")) return past_array(count + 2);
+    if (!strcmp(arguments[1], "copy_past_end")) return copy_past_end(arguments[1]);
     if (!strcmp(arguments[1], "race")) return race();
     return malloc(8) == NULL;
 }
