@@ -52,6 +52,13 @@ fn sarif_has_a_rule_a_place_and_the_reason_for_ignoring() {
 }
 
 #[test]
+fn a_file_name_makes_no_link_or_placeholder_in_sarif() {
+    let log: Value = serde_json::from_str(&printed(&["--format", "sarif", "[a](b) {0}"])).unwrap();
+    let text = log["runs"][0]["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"].as_str().unwrap();
+    assert!(text.starts_with(r"\[a\](b) {{0}}: "), "{text}");
+}
+
+#[test]
 fn ignoring_needs_a_reason_and_a_match() {
     let status = |rule| audit_with(&crashing_library(), &["--cpu", "nehalem", "--ignore", rule]).0;
     assert_eq!(["b*t.exe=checked elsewhere", "uilt.exe=part of a name", "built.exe"].map(status), [0, 1, 2]);
