@@ -62,7 +62,7 @@ const ROLES: &[(Role, &str)] = &[
         android_log_assert runtime.throw runtime.fatalthrow runtime.fatalpanic TR::fatal_assertion*"),
     (Role::PureVirtual, "cxa_pure_virtual cxxabiv1::__cxa_pure_virtual purecall"),
     (Role::Terminate, "std::terminate cxxabiv1::__terminate std::__terminate gnu_cxx::__verbose_terminate_handler
-        cxa_call_terminate clang_call_terminate demangling_terminate_handler terminate objc_terminate"),
+        cxa_call_terminate clang_call_terminate demangling_terminate_handler terminate objc_terminate crashOnException:*"),
     (Role::Throw, "cxa_throw cxa_rethrow CxxThrowException objc_exception_throw std::__throw_* std::rethrow_exception
         cxxabiv1::failed_throw cxxabiv1::__cxa_throw cxxabiv1::__cxa_rethrow"),
     (Role::Messenger, "libc_message* libc_fatal fortify_fail* abort_message RaiseException RaiseFailFastException
@@ -74,7 +74,7 @@ const ROLES: &[(Role, &str)] = &[
         int_realloc int_memalign mid_memalign sysmalloc malloc_consolidate unlink_chunk munmap_chunk tcache_get* tcache_put
         tcache_thread_shutdown malloc2 operator*new* operator*delete* RtlFreeHeap RtlAllocateHeap RtlReAllocateHeap
         Rtlp*Heap* RtlpCoalesceFreeBlocks free_base malloc_base get_meta tiny_free* tiny_malloc* small_free* nanov2_*
-        free_tiny free_small je_* tcmalloc::* tc_malloc tc_free mi_free* mi_malloc*"),
+        free_tiny free_small dlmalloc* dlfree dlrealloc tmalloc_large tmalloc_small je_* tcmalloc::* tc_malloc tc_free mi_free* mi_malloc*"),
     (Role::MemoryRoutine, "memcpy memmove mempcpy memset memcmp memchr memrchr rawmemchr bcopy bzero bcmp strlen strnlen
         strcpy stpcpy strncpy stpncpy strcat strncat strcmp strncmp strcasecmp strncasecmp strchr strchrnul strrchr strstr
         strdup wcslen wcscpy wcscmp wmemcpy"),
@@ -162,6 +162,12 @@ pub(crate) fn is_helper(frame: &Frame) -> bool {
         runtime.sigpanic* runtime.cgocall runtime.asmcgocall _start __libc_start_*";
     let is_standard = || frame.function.as_deref().is_some_and(|function| matches_any(STANDARD, &bare_name(function)));
     is_in_system(frame) || is_standard() || role(frame).is_some()
+}
+
+/// Whether a thread in this function only waits, so that it can neither fault nor abort.
+pub(crate) fn is_sleeping(frame: &Frame) -> bool {
+    const CALLS: &str = "epoll_wait epoll_pwait* poll ppoll select pselect nanosleep clock_nanosleep pause sigsuspend";
+    frame.function.as_deref().is_some_and(|function| matches_any(CALLS, undecorated(&bare_name(function))))
 }
 
 /// Whether a function is named like one that reports a failed check for its caller.

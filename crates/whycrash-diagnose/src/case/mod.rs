@@ -134,8 +134,15 @@ impl<'a> Case<'a> {
     pub fn memory_fault(&self) -> Option<&'a Fact<Signal>> {
         // Where `abort` cannot kill the process, it runs a privileged instruction, which arrives as SIGSEGV.
         let stopped_itself = self.instruction_of(InstructionKind::Privileged).is_some()
-            || self.roles.first() == Some(&Some(Role::Abort));
+            || self.roles.first() == Some(&Some(Role::Abort))
+            || self.stopping_address().is_some();
         self.raised(&[Signal::Segv, Signal::Bus]).filter(|_| !stopped_itself)
+    }
+
+    /// The fault's address, if it is one that old Android, Dalvik or WebKit writes to in order to stop.
+    pub fn stopping_address(&self) -> Option<&'a Fact<u64>> {
+        const ADDRESSES: [u64; 3] = [0xdead_baad, 0xdead_d00d, 0xbbad_beef];
+        self.crash.fault.address.as_ref().filter(|address| ADDRESSES.contains(&address.value))
     }
 
     /// Whether the process can have ended itself: by `abort`, a trap or an exit, and not by a stray fault or a kill.

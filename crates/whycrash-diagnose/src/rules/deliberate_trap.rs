@@ -16,6 +16,7 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "A breakpoint signal or a fast-fail with no instruction known.",
         "The instruction is `hlt`.",
+        "The fault's address is one that libraries write to in order to stop, such as `0xbbadbeef`.",
         "The process sent SIGTRAP to itself.",
     ],
     check,
@@ -105,6 +106,10 @@ fn trapped(case: &Case) -> Option<Finding> {
             Finding::likely(SUMMARY)
                 .because("The instruction is `hlt`, which C libraries run to stop a process at once.", instruction),
         );
+    }
+    if let Some(address) = case.stopping_address() {
+        let claim = format!("{:#x} is an address that some libraries write to when a check fails.", address.value);
+        return Some(Finding::likely("the program stopped itself with a fault").because(claim, address));
     }
     let registers = case.crash.fault.registers.as_ref().filter(|_| case.signal == Some(Signal::Fpe));
     if let Some(registers) = registers

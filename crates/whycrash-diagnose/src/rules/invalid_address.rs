@@ -1,4 +1,4 @@
-use whycrash_model::{Activity, Cause, Fact, FaultCode, Os};
+use whycrash_model::{Activity, Cause, Fact, FaultCode, Observation, Os};
 
 use super::Rule;
 use crate::case::values::PAGE;
@@ -62,7 +62,9 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
             .filter(|_| access.operand.as_ref().is_some_and(|operand| operand.index.is_none()))
             .unwrap_or(address),
     );
-    let finding = Finding::proven(SUMMARY).because(access.claim(case), &access.address);
+    // A program that has given a last message may fault on purpose.
+    let has_spoken = case.observed(|observation| matches!(observation, Observation::LastWords { .. }).then_some(()));
+    let finding = Finding::proven(SUMMARY).because(access.claim(case), &access.address).only_if(has_spoken.is_none());
     // A run off the end of a mapping faults where a page starts.
     let may_have_run_off = address % PAGE < 64 && !case.crash.all_mappings_known;
     let finding = if case.is_non_canonical(address) {

@@ -1,8 +1,8 @@
-use whycrash_model::{Cause, FaultCode, Observation, Signal};
+use whycrash_model::{Cause, FaultCode, Frame, Observation, Signal, Trust};
 
 use super::Rule;
 use crate::case::Case;
-use crate::case::frames::Role;
+use crate::case::frames::{Role, cite, describe, is_in_system, is_sleeping};
 use crate::finding::Finding;
 
 pub(super) const RULE: Rule = Rule {
@@ -12,6 +12,7 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "A signal that no instruction raises, such as SIGKILL or SIGTERM.",
         "A signal from `kill` with no sender known.",
+        "A report shows that the thread which took the signal was only waiting.",
         "A watchdog's message, or a signal from a timer or I/O request of the process's own.",
     ],
     check,
@@ -25,6 +26,7 @@ fn check(case: &Case) -> Option<Finding> {
         .or_else(|| terminated(case))
         .or_else(|| notified(case))
         .or_else(|| by_signal(case))
+        .or_else(|| asleep(case))
 }
 
 fn seccomp(case: &Case) -> Option<Finding> {
@@ -91,6 +93,22 @@ fn notified(case: &Case) -> Option<Finding> {
 .because("The signal came from a timer, a message queue or I/O, not from an instruction.", code)
 .detail(signal.to_string())
 .step("Find the `timer_create`, `mq_notify` or `F_SETSIG` call that asks for it. For a watchdog, the stacks show where the program hung."))
+}
+
+/// Watchdogs send SIGABRT, to get a core.
+fn asleep(case: &Case) -> Option<Finding> {
+    let may_be_sent = case.crash.fault.signal.as_ref().is_none_or(|signal| signal.value == Signal::Abrt)
+        && case.code.is_none()
+        && !case.crash.observations.iter().any(|fact| fact.value.ends_process());
+    let is_inner =
+        |frame: &Frame| frame.function.as_deref().map_or(is_in_system(frame), |name| name.contains("syscall_cancel"));
+    let (index, frame) = case.crash.frames().iter().enumerate().take(4).find(|(_, frame)| !is_inner(frame))?;
+    (may_be_sent && is_sleeping(frame) && frame.trust == Trust::Reported).then(|| {
+        Finding::likely("a signal from outside ended it")
+            .because(format!("The thread was only waiting, in {}.", describe(frame)), &cite(index, frame))
+            .or(Cause::Abort, "another thread is in `abort`")
+            .step("Look for a watchdog's or supervisor's message at that time, such as systemd's `Watchdog timeout`.")
+    })
 }
 
 fn by_signal(case: &Case) -> Option<Finding> {

@@ -10,7 +10,7 @@ pub(super) const RULE: Rule = Rule {
     meaning: "The instruction needs its address to be a multiple of some size, and it is not.",
     proven_by: &[
         "The instruction needs an alignment that its address lacks.",
-        "`BUS_ADRALN` on a system that is known not to be Apple's, or Windows' misalignment code.",
+        "`BUS_ADRALN` where the system cannot be Apple's Arm, or Windows' misalignment code.",
     ],
     suggested_by: &[
         "A general-protection fault at an instruction that needs alignment, with no registers known.",
@@ -67,7 +67,7 @@ fn by_code(case: &Case) -> Option<Finding> {
                 .only_if(
                     access.is_some_and(|access| access.address.value % 16 != 0)
                         && !is_wild
-                        && case.os().is_some_and(|os| os != Os::Macos),
+                        && case.os().map_or(case.is_x86(), |os| os != Os::Macos),
                 )
                 .or(Cause::InvalidAddress, "the pointer is garbage, and misaligned only by chance"),
         );

@@ -60,6 +60,34 @@ fn a_program_may_stop_after_a_warning_about_the_cpu() {
 }
 
 #[test]
+fn some_faults_are_how_a_program_stops() {
+    let at = |address| fault(Signal::Segv, FaultCode::Unmapped, address);
+    at(0xbbad_beef).suggests(DeliberateTrap);
+    at(0xdead_baad).said("invalid address or address of corrupt block 0x10 passed to dlfree").proves(HeapCorruption);
+    at(0xbbad_be00).proves(InvalidAddress);
+    at(0xbbad_be00).observed(Observation::LastWords { message: "giving up".into() }).suggests(InvalidAddress);
+}
+
+#[test]
+fn a_thread_that_only_waits_did_not_abort() {
+    let reported = |frames: &[&str]| {
+        let forget_trust = |frame: &mut Frame| frame.trust = Trust::Reported;
+        signal(Signal::Abrt)
+            .stack(frames)
+            .with(|crash| crash.crashed_thread_mut().frames.iter_mut().for_each(forget_trust))
+    };
+    reported(&["libc.so.6!", "libc.so.6!epoll_wait", "serve"]).suggests(Killed);
+    reported(&["libc.so.6!raise", "on_alarm", "libc.so.6!poll"]).suggests(Abort);
+    reported(&["libc.so.6!", "serve"]).suggests(Abort);
+}
+
+#[test]
+fn appkit_stops_at_an_exception() {
+    signal(Signal::Ill).stack(&["AppKit!-[NSApplication _crashOnException:]"]).suggests(UncaughtException);
+    signal(Signal::Ill).stack(&["AppKit!-[NSApplication run]"]).leaves_open();
+}
+
+#[test]
 fn signs_of_a_full_stack() {
     signal(Signal::Segv).observed(Observation::DeepStack { frames: 80_000 }).suggests(StackOverflow);
     let unreadable = |address| {

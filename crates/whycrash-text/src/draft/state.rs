@@ -152,7 +152,13 @@ fn power_trap(draft: &Draft) -> Option<Trap> {
 }
 
 fn arm_trap(draft: &Draft) -> Option<Trap> {
-    Trap::of_memory(Some(platform::arm_access(draft.registers.get("esr")?)?), draft.registers.get("far"))
+    const UNKNOWN_INSTRUCTION: u64 = 0x0200_0000;
+    const BREAKPOINT_CLASS: u64 = 0x3c;
+    match draft.registers.get("esr")? {
+        UNKNOWN_INSTRUCTION => Trap::plain(Signal::Ill, FaultCode::InvalidOpcode),
+        syndrome if syndrome >> 26 == BREAKPOINT_CLASS => Trap::plain(Signal::Trap, FaultCode::Breakpoint),
+        syndrome => Trap::of_memory(Some(platform::arm_access(syndrome)?), draft.registers.get("far")),
+    }
 }
 
 /// Stores the hex dumps, and finds the faulting instruction in the listing.

@@ -17,6 +17,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("Thread stack size exceeded", stack_exceeded),
     opening("Reason: KERN_", old_gdb_reason),
     detail("Code Type: ", code_type),
+    detail("NON-FATAL CONDITION", |draft, _| draft.within(Producer::Apple).map(|()| draft.is_harmless = true)),
     detail("Date/Time: ", |draft, hit| field(draft, hit).map(|stamp| draft.crash.process.time = time::parse(stamp))),
     detail("OS Version: ", |draft, hit| field(draft, hit).map(|os| draft.crash.process.os_version = Some(message(os)))),
     detail("Termination Reason: ", |draft, hit| field(draft, hit).map(|reason| termination(draft, reason))),

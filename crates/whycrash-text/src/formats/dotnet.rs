@@ -14,6 +14,8 @@ pub(super) const CUES: &[Cue] = &[
     opening("Unhandled Exception:", unhandled),
     opening("Exception Info: ", exception_info),
     opening("Fatal error.", fatal_error),
+    opening("System.AccessViolationException: ", uncatchable),
+    opening("System.StackOverflowException: ", uncatchable),
     opening("Process terminated.", fail_fast),
     opening("through System.Environment.FailFast", fail_fast),
     opening("No usable version of libssl was found", missing_library),
@@ -121,6 +123,12 @@ fn unhandled(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         || hit.after.split_word().0.trim_end_matches(':').contains('.') && hit.cue.ends_with('.');
     is_typed.then(|| begin(draft, hit))??;
     exception(draft, hit.after).or(Some(()))
+}
+
+/// No handler can take these, so they need no heading. Visual Studio shows them without one.
+fn uncatchable(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    hit.before.trim_matches(['`', '*']).is_empty().then(|| begin(draft, hit))??;
+    exception(draft, hit.onward)
 }
 
 fn exception_info(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {

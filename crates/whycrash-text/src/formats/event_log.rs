@@ -29,6 +29,8 @@ pub(super) const CUES: &[Cue] = &[
     detail("BEX64", start),
     detail("BEX", |draft, hit| hit.body.ends_with("BEX").then(|| start(draft, hit))?),
     detail("P1: ", start),
+    // `Report.wer` has many other fields before these.
+    opening("Sig[0].Name=", start),
     detail("<Data", |draft, hit| hit.after.contains(".exe<").then(|| start(draft, hit))?),
 ];
 
@@ -86,8 +88,8 @@ impl Event {
     /// Returns whether the line held a value.
     fn take(&mut self, line: &str) -> bool {
         let line = line.strip_suffix("</Data>").and_then(|data| data.rsplit('>').next()).unwrap_or(line);
+        self.is_signature |= line.contains("BEX") || line.starts_with_any(&["P1:", "Sig["]);
         let line = line.after(".Value=").unwrap_or(line);
-        self.is_signature |= line.contains("BEX") || line.starts_with("P1:");
         let known = (self.files.len(), self.numbers.len(), self.paths.len());
         for field in line.split(", ").take(32) {
             let value = field.rsplit(": ").next().unwrap_or(field).trim();
@@ -117,8 +119,10 @@ impl Event {
         } else if self.has_code() {
         } else if is_file && self.files.len() < 2 {
             self.files.push((message(value), None));
-        } else if let Some((_, version)) = self.files.last_mut().filter(|_| word.version() == Some(word)) {
-            version.get_or_insert_with(|| message(word));
+        } else if word.version() == Some(word) {
+            if let Some((_, version)) = self.files.last_mut() {
+                version.get_or_insert_with(|| message(word));
+            }
             self.stamp_is_next = true;
         }
     }
@@ -170,7 +174,11 @@ impl Section for Event {
         let is_next_event = self.has_code() && (line.contains(".exe, ") || line.starts_with("P1:"));
         let is_field =
             line.contains([':', '=', '<']) && !line.contains_any(&["!", "#", "Description:", "ExceptionAddress"]);
-        if is_next_event || draft.stream.line - self.first_line > MAX_LINES || !line.is_empty() && !is_field {
+        if is_next_event
+            || line.starts_with("Sig[0].Name")
+            || draft.stream.line - self.first_line > MAX_LINES
+            || !line.is_empty() && !is_field
+        {
             return Step::Ended;
         }
         if self.take(line) || line.contains("BEX") { Step::Took } else { Step::Passed }

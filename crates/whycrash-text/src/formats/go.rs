@@ -103,9 +103,11 @@ fn place(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 /// `[signal SIGSEGV: segmentation violation code=0x1 addr=0x0 pc=0x47b]`. The panic before it was only its effect.
 fn panic_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    const BUS_ERROR_OF_BSD: u32 = 10;
     let text = &hit.onward["[signal ".len()..];
     let signal = match Signal::from_name(text.split([':', ' ']).next()?)? {
         // Early releases print the number of a POSIX signal in the same way.
+        Signal::Windows(BUS_ERROR_OF_BSD) => Signal::Bus,
         Signal::Windows(number @ ..64) => Signal::from_linux(number),
         signal => signal,
     };
@@ -114,7 +116,8 @@ fn panic_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     draft.is_harmless = false;
     draft.crash.observations.clear();
     draft.set_pc(Some(pc));
-    let (code, address) = (text.hex_after("code="), text.hex_after("addr="));
+    // The BSDs give a forbidden access the same code as a page that nothing backs.
+    let (code, address) = (text.hex_after("code=").filter(|_| !text.starts_with("0xa ")), text.hex_after("addr="));
     match signal {
         Signal::Windows(exception) => draft.set_exception(exception, &Vec::from_iter(code.into_iter().chain(address))),
         _ => siginfo(draft, signal, code, address),

@@ -7,6 +7,9 @@ use crate::draft::{Draft, Producer, message};
 use crate::input::SHORTEST_LONG_CUE;
 use crate::parse::scan::Scan;
 
+/// About this many characters of the end of a long message are kept.
+const END_OF_LONG_MESSAGE: usize = 40;
+
 pub(super) fn cues() -> Vec<Cue> {
     let opens = |mark: &str| mark.len() >= SHORTEST_LONG_CUE || mark.contains("ASSERT");
     let marked = Observation::abort_message_marks().map(|text| Cue { text, read: said, opens: opens(text) });
@@ -16,7 +19,8 @@ pub(super) fn cues() -> Vec<Cue> {
 }
 
 fn said(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let observation = Observation::from_abort_message(&message(hit.body)).filter(|_| !hit.is_in_source_code())?;
+    let observation =
+        Observation::from_abort_message(&without_middle(hit.body)).filter(|_| !hit.is_in_source_code())?;
     // Chromium logs a check at this level when it carries on.
     if hit.cue.contains("Check failed") && hit.lead().contains(":ERROR:") {
         return None;
@@ -37,12 +41,24 @@ fn said(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     if !is_quoted {
         draft.begin(Producer::Message);
     }
-    // Microsoft's libraries, and a loader that rejects the CPU, end a process in other ways.
-    if !hit.body.contains_any(&[":\\", "HEAP CORRUPTION", "c0000374", "Run-Time", "Stack cookie", "CPU does not"]) {
+    // Microsoft's libraries, a loader that rejects the CPU and old Android's allocator end a process in other ways.
+    const OTHER_WAYS: [&str; 9] =
+        [":\\", "HEAP ", "c0000374", "Run-Time", "Stack cookie", "CPU does not", " dlfree", " dlmalloc", " dlrealloc"];
+    if !hit.body.contains_any(&OTHER_WAYS) {
         draft.imply_signal(Signal::Abrt);
     }
     draft.observe(observation);
     draft.crash.observations.last_mut().map(|fact| fact.inferred = is_mentioned)
+}
+
+/// A long assertion is known by its end too.
+fn without_middle(line: &str) -> String {
+    let start = message(line);
+    let end = line.char_indices().nth_back(END_OF_LONG_MESSAGE).filter(|_| start.len() < line.len());
+    end.map_or(start.clone(), |(end, _)| {
+        let kept = start.chars().count() - END_OF_LONG_MESSAGE - 2;
+        format!("{}…{}", start.chars().take(kept).collect::<String>(), &line[end..])
+    })
 }
 
 fn what(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
