@@ -134,8 +134,13 @@ fn role_of_name(name: &str) -> Option<Role> {
 }
 
 pub(crate) fn role(frame: &Frame) -> Option<Role> {
-    let function = frame.function.as_deref().filter(|_| frame.trust != Trust::Scan)?;
-    role_of_name(undecorated(&bare_name(function)))
+    match (&frame.function, &frame.module) {
+        _ if frame.trust == Trust::Scan => None,
+        (Some(function), _) => role_of_name(undecorated(&bare_name(function))),
+        (None, module) => {
+            matches_any("libjemalloc* libtcmalloc* libmimalloc*", module.as_deref()?).then_some(Role::Allocator)
+        }
+    }
 }
 
 pub(super) fn roles(frames: &[Frame]) -> Vec<Option<Role>> {

@@ -3,7 +3,7 @@ use whycrash_model::{Cause, FaultCode, Question, Signal};
 
 use super::Rule;
 use crate::case::Case;
-use crate::case::frames::Role;
+use crate::case::frames::{Role, cite};
 use crate::finding::Finding;
 
 pub(super) const RULE: Rule = Rule {
@@ -55,6 +55,13 @@ fn failed_fast(case: &Case) -> Option<Finding> {
     let finding = Finding::likely("the program ended itself with a fast-fail");
     if let Some(code) = case.exception(&[STATUS_FAIL_FAST_EXCEPTION]) {
         return Some(finding.because(format!("{} is the code of `RaiseFailFastException`.", code.value), code));
+    }
+    // The function takes any code that its caller likes.
+    let mut innermost = case.crash.frames().iter().enumerate().take(2).filter(|_| case.code.is_none());
+    if let Some((index, frame)) =
+        innermost.find(|(_, frame)| frame.function.as_deref() == Some("RaiseFailFastException"))
+    {
+        return Some(finding.because("It called `RaiseFailFastException`.", &cite(index, frame)));
     }
     let code = case.crash.fault.code.as_ref()?;
     let FaultCode::FastFail { subcode } = code.value else { return None };

@@ -3,7 +3,7 @@
 use whycrash_model::Cause::*;
 use whycrash_model::*;
 
-use crate::builder::{Facts, SP, fault, signal};
+use crate::builder::{Facts, SP, exception, fault, signal};
 
 fn check_failed(message: &str) -> Facts {
     signal(Signal::Abrt).observed(Observation::CheckFailed { message: message.into(), location: None })
@@ -85,6 +85,19 @@ fn a_thread_that_only_waits_did_not_abort() {
 fn appkit_stops_at_an_exception() {
     signal(Signal::Ill).stack(&["AppKit!-[NSApplication _crashOnException:]"]).suggests(UncaughtException);
     signal(Signal::Ill).stack(&["AppKit!-[NSApplication run]"]).leaves_open();
+}
+
+#[test]
+fn an_allocators_library_needs_no_names() {
+    signal(Signal::Segv).stack(&["libjemalloc.so.2!", "grow"]).suggests(HeapCorruption);
+    signal(Signal::Segv).stack(&["libjpeg.so.8!", "grow"]).leaves_open();
+}
+
+#[test]
+fn a_fast_fail_may_have_any_code() {
+    let raised = |function| exception(0xA000_1234, &[]).stack(&["ntdll!NtRaiseException", function, "give_up"]);
+    raised("KERNELBASE!RaiseFailFastException").suggests(DeliberateTrap);
+    raised("KERNELBASE!RaiseException").leaves_open();
 }
 
 #[test]

@@ -286,8 +286,7 @@ fn dump_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let number = u32::try_from(text.hex_after("(").or(text.hex())?).ok()?;
     draft.join_before_signal(DOTNET);
     draft.set_thread(hit.after.hex(), None);
-    // Only fatal signals start it, so 10 is the SIGBUS of macOS.
-    draft.set_signal(if number == 10 { Signal::Bus } else { Signal::from_linux(number) });
+    draft.set_signal(signals::of_fault(number));
     Some(())
 }
 

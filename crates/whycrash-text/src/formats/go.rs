@@ -103,12 +103,10 @@ fn place(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 /// `[signal SIGSEGV: segmentation violation code=0x1 addr=0x0 pc=0x47b]`. The panic before it was only its effect.
 fn panic_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    const BUS_ERROR_OF_BSD: u32 = 10;
     let text = &hit.onward["[signal ".len()..];
     let signal = match Signal::from_name(text.split([':', ' ']).next()?)? {
         // Early releases print the number of a POSIX signal in the same way.
-        Signal::Windows(BUS_ERROR_OF_BSD) => Signal::Bus,
-        Signal::Windows(number @ ..64) => Signal::from_linux(number),
+        Signal::Windows(number @ ..64) => signals::of_fault(number),
         signal => signal,
     };
     let pc = text.hex_after("pc=")?;

@@ -6,6 +6,7 @@ mod apple_json;
 mod breakpad;
 mod coredumpctl;
 mod cpu_warnings;
+mod crashlytics;
 mod dotnet;
 mod dotnet_json;
 mod event_log;
@@ -30,6 +31,7 @@ mod openj9_heap;
 mod openj9_state;
 mod python;
 mod r;
+mod redis;
 mod ruby;
 mod rust;
 mod sanitizers;
@@ -52,6 +54,7 @@ pub(crate) fn cues() -> Vec<(usize, Cue)> {
         breakpad::CUES,
         coredumpctl::CUES,
         cpu_warnings::CUES,
+        crashlytics::CUES,
         dotnet::CUES,
         dotnet_json::CUES,
         event_log::CUES,
@@ -75,6 +78,7 @@ pub(crate) fn cues() -> Vec<(usize, Cue)> {
         openj9_heap::CUES,
         python::CUES,
         r::CUES,
+        redis::CUES,
         ruby::CUES,
         rust::CUES,
         sanitizers::CUES,

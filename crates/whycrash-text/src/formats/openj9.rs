@@ -341,11 +341,7 @@ fn unix_fault(draft: &mut Draft) -> Option<()> {
     const BUS_ERROR_OF_BSD: u64 = 10;
     const GENERAL_PROTECTION: u64 = 13;
     let number = draft.field("signal")?;
-    let signal = draft.signal().unwrap_or(if number.value == BUS_ERROR_OF_BSD {
-        Signal::Bus
-    } else {
-        Signal::from_linux(number.value as u32)
-    });
+    let signal = draft.signal().unwrap_or(signals::of_fault(number.value as u32));
     let raw_code = draft.field("code")?.value as u32 as i32;
     let is_linux = draft.crash.os.map_or(number.value != BUS_ERROR_OF_BSD, |os| os == Os::Linux);
     let code = match (signal, raw_code) {

@@ -22,7 +22,7 @@ pub(super) const CUES: &[Cue] = &[
     opening("died with <Signals.", signal),
     opening("due to signal", signal),
     opening("interrupted by signal", signal),
-    opening("crashed by signal", signal),
+    opening("crashed by signal ", signal),
     opening("aught signal", signal),
     opening("aught fatal signal", signal),
     opening("eceived signal", signal),

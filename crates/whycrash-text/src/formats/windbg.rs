@@ -12,6 +12,7 @@ pub(super) const CUES: &[Cue] = &[
     opening(" - code c00", stop),
     opening("ExceptionAddress: ", address),
     opening("ExceptionCode: ", |draft, hit| field(draft, "code", hit.after)),
+    opening("\".exr -1\" ExceptionCode(", |draft, hit| field(draft, "code", hit.after)),
     detail(" - code ", stop),
     detail("EXCEPTION_CODE: (NTSTATUS) ", |draft, hit| field(draft, "code", hit.after)),
     detail("ERROR_CODE: (NTSTATUS) ", |draft, hit| field(draft, "code", hit.after)),

@@ -22,8 +22,9 @@ const TRAMPOLINES: [&str; 12] = [
 ];
 /// The symbols that precede glibc's trampoline in a stripped library.
 const BEFORE_TRAMPOLINE: [&str; 5] = ["killpg", "__sigaction", "sigaction", "funlockfile", "__funlockfile"];
-/// Functions of Mono, OpenJ9 and z/OS that run only in a signal handler.
-const HANDLERS: [&str; 8] = [
+/// Functions of Mono, OpenJ9, Redis and z/OS that run only in a signal handler.
+const HANDLERS: [&str; 9] = [
+    "logStackTrace",
     "mono_handle_native_crash",
     "altstack_handle_and_restore",
     "protectedBacktrace",

@@ -19,6 +19,9 @@ pub(crate) fn backtrace_symbols(line: &str) -> Option<Listed> {
         Some(call) => call.split_once('(')?,
         None => (call, ""),
     };
+    // A server may have put its state after its path: `/bin/server *:80 [worker]`.
+    let has_title = |(first, title): &(&str, &str)| first.starts_with('/') && !title.contains('/');
+    let path = path.split_once(' ').filter(has_title).map_or(path, |(first, _)| first);
     let (lead, path) = path.trim_end().rsplit_once([' ', '\t', ']']).unwrap_or(("", path));
     if !path.starts_with(['/', '.']) && lead.contains(char::is_alphabetic) && !symbol.contains("+0x") {
         return None;
@@ -55,12 +58,26 @@ pub(super) fn node(line: &str) -> Option<Listed> {
 
 /// `3   libfoo.dylib   0x0000000102f4a1b4 function + 12 (file.c:7)`, or the load address in place of the function.
 pub(super) fn apple(line: &str) -> Option<Listed> {
+    apple_frame(line).filter(|(_, has_pc)| *has_pc).map(|(listed, _)| listed)
+}
+
+/// The same, where the number may also be the offset in the module.
+pub(crate) fn apple_with_offset(line: &str) -> Option<Listed> {
+    let (mut listed, has_pc) = apple_frame(line)?;
+    if !has_pc {
+        listed.frame.module_offset = listed.frame.pc.take();
+    }
+    Some(listed)
+}
+
+/// Also returns whether the number is long enough for a pc.
+fn apple_frame(line: &str) -> Option<(Listed, bool)> {
     let (index, rest) = line.split_word();
     let index = index.parse().ok()?;
     let (module, rest) = rest.split_at(rest.find("\t0x").into_iter().chain(rest.find(" 0x")).min()?);
     let (address, named) = rest.split_word();
     let is_frame = (1..=4).contains(&module.split_whitespace().count()) && named.contains_any(&[" + ", "("]);
-    address.hex_digits().filter(|&digits| is_frame && (digits >= 8 || module.contains('?')))?;
+    let has_pc = address.hex_digits().filter(|_| is_frame)? >= 8 || module.contains('?');
     let mut listed = Listed { index: Some(index), ..Listed::at(address.hex()) };
     listed.set_module(module);
     listed.frame.inlined = named.ends_with("[inlined]");
@@ -74,7 +91,7 @@ pub(super) fn apple(line: &str) -> Option<Listed> {
         }
         _ => listed.set_function(named),
     }
-    Some(listed)
+    Some((listed, has_pc))
 }
 
 /// glog's `@ 0x7f00 function`. Abseil puts the frame's size before the function.

@@ -82,6 +82,11 @@ pub(crate) fn is_fatal(signal: Signal) -> bool {
     signal.is_hardware() || matches!(signal, Signal::Abrt | Signal::Sys | Signal::Kill | Signal::Windows(_))
 }
 
+/// The signal with this number, from a handler that only faults reach. There, 10 is the SIGBUS of macOS and the BSDs.
+pub(crate) fn of_fault(number: u32) -> Signal {
+    if number == 10 { Signal::Bus } else { Signal::from_linux(number) }
+}
+
 /// The signal or exception code in an exit status: 128 plus the number, its negative, or an `NTSTATUS`.
 pub(crate) fn from_exit_status(text: &str) -> Option<Signal> {
     let text = text.trim_start_matches([' ', ':', '=', '(', '\'', '"']);
