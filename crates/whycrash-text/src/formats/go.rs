@@ -130,6 +130,10 @@ fn stack_overflow(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn panic(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    // Zig's handler of signals starts in the same way.
+    if signals::leading(hit.after).is_some() && hit.after.contains(" at address ") {
+        return None;
+    }
     let is_runtime = hit.after.starts_with_any(&[
         "runtime error: ",
         "runtime: ",

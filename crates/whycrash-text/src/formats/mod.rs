@@ -29,6 +29,7 @@ mod oom;
 mod openj9;
 mod openj9_heap;
 mod openj9_state;
+mod own_handlers;
 mod python;
 mod r;
 mod redis;
@@ -76,6 +77,7 @@ pub(crate) fn cues() -> Vec<(usize, Cue)> {
         oom::CUES,
         openj9::CUES,
         openj9_heap::CUES,
+        own_handlers::CUES,
         python::CUES,
         r::CUES,
         redis::CUES,

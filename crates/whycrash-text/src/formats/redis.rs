@@ -25,6 +25,10 @@ fn within(draft: &Draft) -> Option<Signal> {
 /// `crashed by signal: 11, si_code: 1`.
 fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let signal = signals::of_fault(hit.after.decimal().filter(|_| !hit.is_prose())?);
+    // Older releases end a failed check with a fault.
+    if draft.has_seen("server's check") {
+        return Some(());
+    }
     draft.begin(Producer::Message);
     draft.mark_seen("server's report");
     // Zero is also what macOS gives where it has no code. A sender is named on a later line.
@@ -34,9 +38,7 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn address(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    // Older releases end a failed check with a write to this address.
-    let address = hit.after.pointer().filter(|&address| address != u64::MAX);
-    within(draft).map(|signal| draft.set_siginfo(signal, None, address))
+    within(draft).map(|signal| draft.set_siginfo(signal, None, hit.after.pointer()))
 }
 
 fn sender(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
@@ -49,15 +51,19 @@ fn sender(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 /// `==> file.c:12 'condition' is not true`.
 fn assertion(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let text = hit.body.after("==> ").filter(|_| !hit.is_in_source_code())?;
-    draft.begin(Producer::Message);
-    draft.observe_failed_check(text, Some(text.split_word().0));
+    failed_check(draft, text, text.split_word().0);
     Some(())
 }
 
 /// `Guru Meditation: message #file.c:12`.
 fn panic(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let (text, location) = hit.after.rsplit_once(" #").filter(|(_, location)| location.contains(".c:"))?;
-    draft.begin(Producer::Message);
-    draft.observe_failed_check(text, Some(location));
+    failed_check(draft, text, location);
     Some(())
+}
+
+fn failed_check(draft: &mut Draft, text: &str, location: &str) {
+    draft.begin(Producer::Message);
+    draft.mark_seen("server's check");
+    draft.observe_failed_check(text, Some(location));
 }

@@ -2,6 +2,7 @@
 
 use whycrash_model::Signal;
 
+use super::own_handlers;
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer};
 use crate::frames::unix;
@@ -68,7 +69,7 @@ fn record(draft: &mut Draft, hit: &Hit<'_>, signal: Signal) -> Option<()> {
     // A handler goes on to print its stack. A parent has none to show.
     let is_handler = hit.body.contains_any(&["aught ", "eceived ", "ot signal", "crashed by", "interrupted by"]);
     if !draft.has_seen("place") || draft.signal().is_some() {
-        draft.begin(if is_handler { Producer::Message } else { Producer::Notice });
+        if is_handler { own_handlers::begin(draft) } else { draft.begin(Producer::Notice) }
     }
     let marks = ["at address ", "address: ", "(@", "_MAPERR ", "_ACCERR ", ") at "];
     let address = marks.iter().find_map(|mark| hit.after.hex_after(mark)).or(hit.after.contains("(nil)").then_some(0));
@@ -84,8 +85,9 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let text = hit.after.trim_start_matches([' ', ':', '\'', '"', '(', '#']).trim_start_matches("number ");
     let described =
         text.trim_start_matches(|character: char| character.is_ascii_digit() || " /,:(".contains(character));
-    // Some numbers differ between systems, but a description does not.
-    record(draft, hit, signals::leading(described).or(text.decimal().map(Signal::from_linux))?)
+    // Some numbers differ between systems, but a description does not. The BSDs' kernels name the user.
+    let numbered = if hit.before.contains(", uid ") { Signal::from_bsd } else { Signal::from_linux };
+    record(draft, hit, signals::leading(described).or(text.decimal().map(numbered))?)
 }
 
 fn named(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {

@@ -1,6 +1,6 @@
-//! One-line reports of an exception: Windows' dialog, Delphi, `ctypes`, Wine, Visual Studio's popup and own handlers.
+//! One-line reports of an exception: Windows' dialog, Delphi, `ctypes`, Wine and Visual Studio's popup.
 
-use whycrash_model::{Access, Arch, Signal};
+use whycrash_model::{Access, Arch};
 
 use crate::cue::{Cue, Hit, opening};
 use crate::draft::{Draft, Producer};
@@ -16,10 +16,6 @@ pub(super) const CUES: &[Cue] = &[
     opening("wine: Unhandled ", wine_exception),
     opening("read access violation.", popup),
     opening("write access violation.", popup),
-    opening("EXCEPTION_ACCESS_VIOLATION", named),
-    opening("EXCEPTION_ILLEGAL_INSTRUCTION", named),
-    opening("EXCEPTION_INT_DIVIDE_BY_ZERO", named),
-    opening("EXCEPTION_STACK_OVERFLOW", named),
 ];
 
 pub(super) const ACCESS_VIOLATION: u32 = 0xC000_0005;
@@ -89,18 +85,6 @@ fn wine_exception(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     draft.set_exception(code, &[]);
     draft.set_pc(hit.after.hex_after(" at address "));
     Some(())
-}
-
-/// Programs' own handlers print the exception's code beside its name.
-fn named(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let code = signals::windows_code(hit.cue)?;
-    let is_beside = |text: &str| text.trim_matches([' ', '(', ')', ',']).hex() == Some(code.into());
-    let is_reported = is_beside(hit.before.trim_end_matches([' ', '(']).last_word()) && !hit.after.contains(" at pc=");
-    let is_known = draft.signal() == Some(Signal::Windows(code)) && draft.producer != Producer::Message;
-    (is_reported && !is_known && !hit.is_prose() && !hit.is_in_source_code()).then(|| {
-        draft.begin(Producer::Message);
-        draft.set_exception(code, &[]);
-    })
 }
 
 /// The next line has the pointer's value, which the address is only near: `this was nullptr.`

@@ -117,6 +117,7 @@ pub(crate) fn read_plain(draft: &mut Draft, line: &str) -> Option<()> {
         unix::ucx,
         unix::node,
         unix::mono,
+        unix::dart,
         windows::parse,
         numbered::without_number,
     ];

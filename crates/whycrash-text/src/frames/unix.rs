@@ -118,6 +118,20 @@ pub(super) fn ucx(line: &str) -> Option<Listed> {
     Some(listed)
 }
 
+/// Dart's `pc 0x55d0 fp 0x7ffc function+0x1c`.
+pub(super) fn dart(line: &str) -> Option<Listed> {
+    let (pc, rest) = line.strip_prefix("pc 0x")?.split_once(" fp 0x")?;
+    let mut listed = Listed::at(Some(pc.hex()?));
+    match rest.split_word().1.trim() {
+        "" => return None,
+        "Unknown symbol" => {}
+        path if path.starts_with('/') => listed.set_module(path),
+        call => listed.set_function(call),
+    }
+    super::windows::drop_nearest_export(&mut listed);
+    Some(listed)
+}
+
 /// Mono's `0x55d0 - /path : function`.
 pub(super) fn mono(line: &str) -> Option<Listed> {
     let (address, rest) = line.strip_prefix("0x")?.split_once(" - ")?;
