@@ -27,9 +27,7 @@ pub enum Role {
     Returns,
 }
 
-pub fn is_auxiliary_vector(name: &[u8]) -> bool {
-    matches!(name, b"getauxval" | b"__getauxval")
-}
+pub const AUXILIARY_VECTOR: [&[u8]; 2] = [b"getauxval", b"__getauxval"];
 
 pub fn role(name: &[u8]) -> Option<Role> {
     Some(match std::str::from_utf8(name).ok()? {
@@ -69,7 +67,7 @@ pub fn role(name: &[u8]) -> Option<Role> {
         | "execlp"
         | "raise"
         | "kill" => Role::Diverts,
-        _ if is_auxiliary_vector(name) => Role::AuxiliaryVector,
+        _ if AUXILIARY_VECTOR.contains(&name) => Role::AuxiliaryVector,
         "elf_aux_info"
         | "sysctlbyname"
         | "IsProcessorFeaturePresent"

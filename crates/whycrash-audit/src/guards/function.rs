@@ -1,5 +1,6 @@
 //! Follows the data flow of one function until it settles, and says under which conditions each block runs.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use whycrash_isa::{Arch, Hwcap};
@@ -34,10 +35,17 @@ pub struct Conditions {
     pub facts_if_taken: Option<Facts>,
 }
 
+/// What the latest run of a block has given, if there is anything besides its conditions.
+struct Outcome {
+    effects: Effects,
+    /// The state in which it leaves the function.
+    exit: Option<State>,
+}
+
 pub struct Evaluation {
     pub blocks: Blocks,
     pub dominators: Dominators,
-    pub post_dominators: Dominators,
+    post_dominators: OnceCell<Dominators>,
     pub conditions: Vec<Conditions>,
     pub effects: Effects,
     pub summary: Summary,
@@ -47,7 +55,7 @@ impl Evaluation {
     /// `None` if the function is too large or does not settle.
     pub fn new(knowledge: &Knowledge<'_>, convention: Convention, id: FunctionId) -> Option<Self> {
         let blocks = Some(Blocks::new(knowledge.program, id)).filter(|blocks| blocks.blocks.len() <= MOST_BLOCKS)?;
-        let (dominators, post_dominators) = (blocks.dominators(), blocks.post_dominators());
+        let (dominators, post_dominators) = (blocks.dominators(), OnceCell::new());
         let conditions = vec![Conditions::default(); blocks.blocks.len()];
         let mut evaluation = Self {
             blocks,
@@ -80,23 +88,13 @@ impl Evaluation {
         if image.arch == Arch::Aarch64 && image.resolvers.binary_search(&knowledge.program.function(id).start).is_ok() {
             (entry.registers[0], entry.registers[1]) = (knowledge.subject.hwcap(Hwcap::First).into(), Value::Vague);
         }
-        let states = self.settle(&mut interpreter, entry)?;
+        let outcomes = self.settle(&mut interpreter, entry)?;
 
-        interpreter.effects = Effects::default();
-        let (mut exit, mut may_refuse, mut returns_other): (Option<State>, _, _) = (None, false, false);
-        for (index, mut state) in states.into_iter().enumerate().filter_map(|(index, state)| Some((index, *state?))) {
-            state.path.vague_until.take_if(|until| *until == index);
-            let facts = state.path.vague_until.is_none().then_some(state.path.facts);
-            let dependence = self.run_block(&mut interpreter, index, &mut state);
-            let tests = if let Dependence::Flag(flag) = dependence { Some(flag) } else { None };
-            let (tests_cpu, facts_if_taken) = match dependence {
-                Dependence::Cpu(bit) => (true, facts.filter(|_| !bit.is_vague()).map(|facts| facts | bit.set)),
-                _ => (false, facts),
-            };
-            self.conditions[index] = Conditions { facts, tests, tests_cpu, facts_if_taken };
-            may_refuse |= facts.is_none();
-            if self.blocks.blocks[index].returns {
-                self.leave(&mut interpreter, index, dependence, &mut state);
+        let (mut exit, mut returns_other): (Option<State>, _) = (None, false);
+        self.effects = Effects::default();
+        for outcome in outcomes.into_iter().flatten() {
+            self.effects.add(outcome.effects);
+            if let Some(state) = outcome.exit {
                 returns_other |= matches!(
                     state.registers[usize::from(convention.results[0])],
                     Value::Unknown | Value::Flag(_) | Value::Stack(_)
@@ -104,7 +102,7 @@ impl Evaluation {
                 exit.get_or_insert_with(|| state.clone()).merge(&state, knowledge.program);
             }
         }
-        self.effects = interpreter.effects;
+        let may_refuse = self.dominators.order.iter().any(|&index| self.conditions[index].facts.is_none());
         // What is left in a result register by chance must not make every caller aware.
         let function = knowledge.program.function(id);
         let is_getter = function.traits.contains(Traits::PROBE)
@@ -131,9 +129,11 @@ impl Evaluation {
         Some(())
     }
 
-    /// The state at the start of each block.
-    fn settle(&self, interpreter: &mut Interpreter<'_>, entry: State) -> Option<Vec<Option<Box<State>>>> {
-        let mut states = vec![None; self.blocks.blocks.len()];
+    /// Runs the blocks until nothing changes, and keeps the conditions and the outcome of each one's last run.
+    fn settle(&mut self, interpreter: &mut Interpreter<'_>, entry: State) -> Option<Vec<Option<Box<Outcome>>>> {
+        let count = self.blocks.blocks.len();
+        let (mut states, mut outcomes) = (vec![None; count], Vec::new());
+        outcomes.resize_with(count, || None);
         states[0] = Some(Box::new(entry));
         let (mut pending, mut visits) = (BTreeSet::from([0]), 0);
         // Passes go through the blocks in order, so that a loop does not hold up what follows it.
@@ -141,25 +141,67 @@ impl Evaluation {
         while let Some(&rank) = pending.range(from..).next().or(pending.first()) {
             pending.remove(&rank);
             (from, visits) = (rank + 1, visits + 1);
-            if visits > MOST_VISITS * self.blocks.blocks.len() {
+            if visits > MOST_VISITS * count {
                 return None;
             }
             let index = self.dominators.order[rank];
-            let mut state = State::clone(states[index].as_ref()?);
-            state.path.vague_until.take_if(|until| *until == index);
-            let dependence = self.run_block(interpreter, index, &mut state);
-            let before = state.path;
-            for (position, successor) in self.blocks.successors(index).enumerate() {
-                state.path = before;
-                self.branch(index, dependence, position == 0 && self.blocks.blocks[index].taken.is_some(), &mut state);
-                let changed = match &mut states[successor] {
-                    Some(known) => self.merge_into(known, &mut state, successor, interpreter.knowledge),
-                    empty => empty.replace(Box::new(state.clone())).is_none(),
-                };
-                pending.extend(changed.then_some(self.dominators.rank[successor]));
+            let mut state: Box<State> =
+                if self.is_meeting(index) { states[index].clone() } else { states[index].take() }?;
+            let (dependence, outcome) = self.visit(interpreter, index, &mut state);
+            outcomes[index] = outcome;
+            let (before, mut state) = (state.path, Some(state));
+            let mut successors = self.blocks.successors(index).enumerate().peekable();
+            while let Some((position, successor)) = successors.next() {
+                let arriving = state.as_mut()?;
+                arriving.path = before;
+                self.branch(index, dependence, position == 0 && self.blocks.blocks[index].taken.is_some(), arriving);
+                match &mut states[successor] {
+                    Some(known) if self.is_meeting(successor) => {
+                        if !self.merge_into(known, arriving, successor, interpreter.knowledge) {
+                            continue;
+                        }
+                    }
+                    own => *own = if successors.peek().is_some() { state.clone() } else { state.take() },
+                }
+                pending.insert(self.dominators.rank[successor]);
             }
         }
-        Some(states)
+        Some(outcomes)
+    }
+
+    /// Whether several ways lead to a block, so that its state must be kept.
+    fn is_meeting(&self, index: usize) -> bool {
+        index == 0 || index == self.blocks.switch || self.dominators.predecessors(index).len() > 1
+    }
+
+    /// The first block that every path from `index` passes.
+    pub fn meeting_after(&self, index: usize) -> Option<usize> {
+        self.post_dominators.get_or_init(|| self.blocks.post_dominators()).parent(index)
+    }
+
+    /// Takes `state` through a block, and returns what its branch depends on.
+    fn visit(
+        &mut self,
+        interpreter: &mut Interpreter<'_>,
+        index: usize,
+        state: &mut State,
+    ) -> (Dependence, Option<Box<Outcome>>) {
+        state.path.vague_until.take_if(|until| *until == index);
+        let facts = state.path.vague_until.is_none().then_some(state.path.facts);
+        let dependence = self.run_block(interpreter, index, state);
+        let tests = if let Dependence::Flag(flag) = dependence { Some(flag) } else { None };
+        let (tests_cpu, facts_if_taken) = match dependence {
+            Dependence::Cpu(bit) => (true, facts.filter(|_| !bit.is_vague()).map(|facts| facts | bit.set)),
+            _ => (false, facts),
+        };
+        self.conditions[index] = Conditions { facts, tests, tests_cpu, facts_if_taken };
+        let returns = self.blocks.blocks[index].returns;
+        let outcome = (returns || !interpreter.effects.is_empty()).then(|| {
+            let mut exit = returns.then(|| state.clone());
+            exit.iter_mut().for_each(|exit| self.leave(interpreter, index, dependence, exit));
+            Box::new(Outcome { effects: std::mem::take(&mut interpreter.effects), exit })
+        });
+        (dependence, outcome)
     }
 
     fn merge_into(&self, known: &mut State, arriving: &mut State, block: usize, knowledge: &Knowledge<'_>) -> bool {
@@ -181,7 +223,7 @@ impl Evaluation {
             state.path.facts = state.path.facts | facts;
         }
         if bit.is_vague() {
-            state.path.vague_until.get_or_insert(self.post_dominators.parent(index).unwrap_or(usize::MAX));
+            state.path.vague_until.get_or_insert_with(|| self.meeting_after(index).unwrap_or(usize::MAX));
         }
     }
 

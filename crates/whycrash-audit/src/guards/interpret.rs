@@ -45,6 +45,22 @@ pub struct Effects {
     pub probes: bool,
 }
 
+impl Effects {
+    pub fn is_empty(&self) -> bool {
+        let Self { stores, arguments, selections, spills, selects, probes } = self;
+        stores.is_empty() && arguments.is_empty() && selections.is_empty() && !(spills | selects | probes)
+    }
+
+    pub fn add(&mut self, later: Self) {
+        self.stores.extend(later.stores);
+        self.arguments.extend(later.arguments);
+        self.selections.extend(later.selections);
+        self.spills |= later.spills;
+        self.selects |= later.selects;
+        self.probes |= later.probes;
+    }
+}
+
 pub struct Interpreter<'a> {
     pub knowledge: &'a Knowledge<'a>,
     pub convention: Convention,
@@ -158,21 +174,28 @@ impl Interpreter<'_> {
         }
     }
 
+    #[inline(always)]
     fn read(&self, state: &State, operand: Operand, width: u8) -> Value {
         match operand {
             Operand::Register(number) => state.registers[usize::from(number)].clone().narrowed(width),
             Operand::Constant(constant) => Value::Constant(constant & mask_of(width)),
             Operand::Unknown => Value::Unknown,
-            Operand::Memory { base, offset, indexed } => match Self::place(state, base, offset, indexed) {
-                Place::Stack(offset) => state.load_slot(offset, width),
-                Place::Global(address) => self.load_global(address, width),
-                Place::Array(Value::Stack(offset)) => state.load_stack_array(offset),
-                Place::Array(Value::Constant(address)) if self.knowledge.has_word_in(address, FILLED_BYTES.into()) => {
-                    Value::Vague
-                }
-                Place::Behind(Value::Vague) if width <= 4 => Value::Vague,
-                Place::Array(_) | Place::Behind(_) => Value::flag(Origin::Field),
-            },
+            Operand::Memory { base, offset, indexed } => {
+                self.load(state, Self::place(state, base, offset, indexed), width)
+            }
+        }
+    }
+
+    fn load(&self, state: &State, place: Place, width: u8) -> Value {
+        match place {
+            Place::Stack(offset) => state.load_slot(offset, width),
+            Place::Global(address) => self.load_global(address, width),
+            Place::Array(Value::Stack(offset)) => state.load_stack_array(offset),
+            Place::Array(Value::Constant(address)) if self.knowledge.has_word_in(address, FILLED_BYTES.into()) => {
+                Value::Vague
+            }
+            Place::Behind(Value::Vague) if width <= 4 => Value::Vague,
+            Place::Array(_) | Place::Behind(_) => Value::flag(Origin::Field),
         }
     }
 
@@ -197,6 +220,7 @@ impl Interpreter<'_> {
         }
     }
 
+    #[inline(always)]
     fn write(&mut self, state: &mut State, operand: Operand, value: Value, width: u8) {
         match operand {
             Operand::Register(number) => {
@@ -244,7 +268,8 @@ impl Interpreter<'_> {
     }
 
     pub fn note_selection(&mut self, state: &State, value: &Value, stored: bool) {
-        if state.path.vague_until.is_none() {
+        let may_be_checked = state.path.facts != Facts::NONE || matches!(value, Value::Choice(_));
+        if may_be_checked && state.path.vague_until.is_none() {
             let choices = value.choices(self.knowledge.program).into_iter().map(|(function, facts)| Selection {
                 function,
                 facts: facts | state.path.facts,

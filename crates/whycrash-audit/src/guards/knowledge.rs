@@ -61,7 +61,9 @@ pub struct Knowledge<'a> {
 
 impl<'a> Knowledge<'a> {
     pub fn new(program: &'a Program<'a>, subject: Subject) -> Self {
-        let exports = program.image.exports.iter().filter(|export| platform::is_auxiliary_vector(export.name));
+        let exports = program.image.exports.iter().filter(|export| {
+            platform::AUXILIARY_VECTOR.iter().any(|&name| export.has_prefix(name) && export.name() == name)
+        });
         let own_probes =
             exports.filter_map(|export| Some((program.starting_at(export.address)?, Role::AuxiliaryVector))).collect();
         Self {

@@ -53,15 +53,14 @@ impl Shapes {
                 since[side] = None;
                 continue;
             };
-            let ways_in =
-                dominators.predecessors[side].iter().filter(|&&from| dominators.rank[from] < dominators.rank[side]);
-            let only_way_in = ways_in.clone().all(|&from| from == branch);
+            let ways_in = dominators.predecessors(side).filter(|&from| dominators.rank[from] < dominators.rank[side]);
+            let only_way_in = ways_in.clone().all(|from| from == branch);
             let tests_bits = evaluation.conditions[branch].tests.is_some_and(|flag| flag.origin == Origin::BitTest);
             covered[side] = covered[branch] || (tests_bits && only_way_in && finder.is_check(branch, Some(side)));
             // A compiler may copy a test to the end of each path that leads to it.
-            let may_follow_copies = !only_way_in && evaluation.post_dominators.parent(branch) != Some(side);
-            let follows_copies = may_follow_copies && ways_in.clone().all(|&from| finder.is_check(from, Some(side)));
-            let is_checked = |&from: &usize| since[from].is_some() || finder.is_check(from, Some(side));
+            let may_follow_copies = !only_way_in && evaluation.meeting_after(branch) != Some(side);
+            let follows_copies = may_follow_copies && ways_in.clone().all(|from| finder.is_check(from, Some(side)));
+            let is_checked = |from: usize| since[from].is_some() || finder.is_check(from, Some(side));
             since[side] = match blocks.steps_of(branch).last().map(|step| step.flow) {
                 _ if covered[side] || follows_copies => Some(0),
                 None if may_be_feature(Flag::FIELD) => Some(since[branch].unwrap_or(NEAR_BRANCHES).min(NEAR_BRANCHES)),
@@ -95,7 +94,7 @@ impl Finder<'_> {
             self.evaluation
                 .blocks
                 .successors(branch)
-                .any(|other| Some(other) != side && Some(other) == self.evaluation.post_dominators.parent(branch))
+                .any(|other| Some(other) != side && Some(other) == self.evaluation.meeting_after(branch))
         };
         let is_asked = |flag: Flag| {
             matches!(flag.origin, Origin::Foreign | Origin::Answer | Origin::BitTest)
@@ -118,7 +117,7 @@ impl Finder<'_> {
 
     fn has_alternative(&self, branch: usize, side: Option<usize>) -> bool {
         let blocks = &self.evaluation.blocks;
-        let meeting = self.evaluation.post_dominators.parent(branch);
+        let meeting = self.evaluation.meeting_after(branch);
         if side.is_some() && self.calls_alternative(branch) {
             return true;
         }

@@ -27,7 +27,7 @@ use value::{Flag, Origin};
 
 use crate::machine::{Access, Convention, Traits};
 use crate::platform;
-use crate::program::{FunctionId, Program, To};
+use crate::program::{FunctionId, Program};
 
 pub struct Guards<'a> {
     knowledge: Knowledge<'a>,
@@ -115,13 +115,9 @@ impl<'a> Guards<'a> {
 
     fn writers(&self) -> &FxHashMap<u64, bool> {
         self.writers.get_or_init(|| {
-            let (program, mut writers) = (self.knowledge.program, FxHashMap::default());
-            for id in program.ids() {
-                for link in program.links(id) {
-                    if let To::Data(Access::Write, address) = link.to {
-                        *writers.entry(address).or_default() |= self.aware.contains_key(&id);
-                    }
-                }
+            let mut writers = FxHashMap::default();
+            for write in self.knowledge.program.variable_uses.iter().filter(|used| used.access == Access::Write) {
+                *writers.entry(write.address).or_default() |= self.aware.contains_key(&write.function);
             }
             writers
         })

@@ -1,5 +1,6 @@
 //! Follows knowledge of the CPU from the functions that ask for it to all that use it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use rayon::prelude::*;
@@ -32,7 +33,6 @@ pub struct Spread {
 
 pub fn spread(knowledge: &mut Knowledge<'_>) -> Spread {
     let program = knowledge.program;
-    let readers = cpuinfo_readers(program);
     let is_probe = |callee| matches!(knowledge.role(callee), Some(Role::AuxiliaryVector | Role::DescribesCpu));
     let imports = (0..program.image.imports.len() as u32).map(Callee::Import);
     let probes: Vec<Callee> = imports
@@ -40,7 +40,10 @@ pub fn spread(knowledge: &mut Knowledge<'_>) -> Spread {
         .filter(|&callee| is_probe(callee))
         .take(64)
         .collect();
-    let mut pending = users(program, |link| link.callee().is_some_and(|callee| probes.contains(&callee)));
+    let (mut pending, readers) = rayon::join(
+        || users(program, |link| link.callee().is_some_and(|callee| probes.contains(&callee))),
+        || cpuinfo_readers(program),
+    );
     pending.extend(program.ids().filter(|&id| program.function(id).traits.contains(Traits::PROBE)));
     pending.extend(program.image.resolvers.iter().filter_map(|&address| program.starting_at(address)));
 
@@ -53,18 +56,17 @@ pub fn spread(knowledge: &mut Knowledge<'_>) -> Spread {
         };
     };
     pending.extend(readers);
-    let mut call_counts = None;
     for round in 1..=ROUNDS {
-        let evaluated: Vec<_> = pending
-            .iter()
-            .collect::<Vec<_>>()
-            .into_par_iter()
-            .map(|&id| (id, evaluate(knowledge, convention, id)))
-            .collect();
+        // The largest go first, so that no thread is left alone with one at the end.
+        let mut by_size: Vec<FunctionId> = pending.into_iter().collect();
+        by_size.sort_by_key(|&id| Reverse(program.function(id).end - program.function(id).start));
+        let mut evaluated: Vec<_> =
+            by_size.into_iter().par_bridge().map(|id| (id, evaluate(knowledge, convention, id))).collect();
+        evaluated.sort_unstable_by_key(|evaluated| evaluated.0);
         let mut news = News::default();
         if round < ROUNDS {
             for (_, (_, effects, _)) in &evaluated {
-                news.take_arguments(knowledge, &effects.arguments, &mut call_counts);
+                news.take_arguments(knowledge, &effects.arguments);
             }
         }
         for (id, (gates, effects, summary)) in evaluated {
@@ -115,17 +117,11 @@ impl News {
         }
     }
 
-    fn take_arguments(
-        &mut self,
-        knowledge: &mut Knowledge<'_>,
-        arguments: &[(FunctionId, u8, Value)],
-        call_counts: &mut Option<Vec<u8>>,
-    ) {
+    fn take_arguments(&mut self, knowledge: &mut Knowledge<'_>, arguments: &[(FunctionId, u8, Value)]) {
         let program = knowledge.program;
         let mut passed: FxHashMap<(FunctionId, u8), Value> = FxHashMap::default();
         for (callee, register, value) in arguments.iter().cloned() {
-            let calls = call_counts.get_or_insert_with(|| count_calls(program))[callee as usize];
-            if usize::from(calls) <= MOST_CALLS {
+            if program.callers(callee).len() <= MOST_CALLS {
                 passed
                     .entry((callee, register))
                     .and_modify(|known| *known = known.merge(&value, Default::default(), program))
@@ -152,13 +148,12 @@ impl News {
             .first()
             .zip(self.bytes.last())
             .map_or(0..0, |(first, last)| first.saturating_sub(LARGEST_STRUCTURE)..last + 1);
-        let mut readers = users(program, |link| match link.to {
-            To::Data(access, address) => {
-                span.contains(&address)
-                    && touches(address, if access == Access::Address { LARGEST_STRUCTURE } else { 4 })
-            }
-            _ => link.local_callee().is_some_and(|callee| self.summaries.contains(&callee)),
+        let uses = program.variable_uses.iter().filter(|used| {
+            span.contains(&used.address)
+                && touches(used.address, if used.access == Access::Address { LARGEST_STRUCTURE } else { 4 })
         });
+        let callers = self.summaries.iter().flat_map(|&id| program.callers(id)).copied();
+        let mut readers: BTreeSet<FunctionId> = uses.map(|used| used.function).chain(callers).collect();
         readers.append(&mut self.arguments);
         readers
     }
@@ -166,14 +161,6 @@ impl News {
 
 fn users(program: &Program<'_>, test: impl Fn(&Link) -> bool + Sync) -> BTreeSet<FunctionId> {
     program.ids().into_par_iter().with_min_len(4096).filter(|&id| program.links(id).iter().any(&test)).collect()
-}
-
-fn count_calls(program: &Program<'_>) -> Vec<u8> {
-    let mut counts = vec![0_u8; program.functions.len()];
-    for callee in program.ids().flat_map(|id| program.links(id)).filter_map(Link::local_callee) {
-        counts[callee as usize] = counts[callee as usize].saturating_add(1);
-    }
-    counts
 }
 
 /// The functions that mention the file in which Linux lists the features.

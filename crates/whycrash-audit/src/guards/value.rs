@@ -54,6 +54,11 @@ pub struct Way {
     pub vague: bool,
 }
 
+/// How far an instruction shifts that is told to shift by `amount`.
+fn shift(amount: u64, width: u8) -> usize {
+    (amount & if width == 8 { 63 } else { 31 }) as usize
+}
+
 pub fn bits_of(constant: u64) -> Bits {
     std::array::from_fn(|position| Bit::ONE.equal_to(constant >> position & 1 == 1))
 }
@@ -91,18 +96,22 @@ impl Value {
     }
 
     /// Its low `width` bytes.
+    #[inline(always)]
     pub fn narrowed(self, width: u8) -> Self {
         match self {
             Self::Constant(constant) => Self::Constant(constant & mask_of(width)),
-            Self::Bits(bits) if width < 8 && bits[8 * usize::from(width)..].iter().any(|bit| *bit != Bit::ZERO) => {
-                std::array::from_fn(
-                    |position| if position < 8 * usize::from(width) { bits[position] } else { Bit::ZERO },
-                )
-                .into()
-            }
+            Self::Bits(bits) if width < 8 => Self::narrowed_bits(bits, 8 * usize::from(width)),
             Self::Stack(_) if width < 8 => Self::Unknown,
             other => other,
         }
+    }
+
+    #[cold]
+    fn narrowed_bits(bits: Arc<Bits>, count: usize) -> Self {
+        if bits[count..].iter().all(|bit| *bit == Bit::ZERO) {
+            return Self::Bits(bits);
+        }
+        std::array::from_fn(|position| if position < count { bits[position] } else { Bit::ZERO }).into()
     }
 
     /// The functions that it may point to.
@@ -114,9 +123,9 @@ impl Value {
         }
     }
 
+    #[inline(always)]
     pub fn compute(arithmetic: Arithmetic, left: Self, right: Self, width: u8) -> Self {
         use Arithmetic::{Add, And, Or, ShiftLeft, ShiftRight, Xor};
-        let shift = |amount: u64| (amount & if width == 8 { 63 } else { 31 }) as usize;
         let result = match (arithmetic, left.narrowed(width), right) {
             (And, _, Self::Constant(0)) => Self::Constant(0),
             (Add | Or | ShiftLeft | ShiftRight, value, Self::Constant(0)) => value,
@@ -125,34 +134,16 @@ impl Value {
                 Or => Self::Constant(left | right),
                 Xor => Self::Constant(left ^ right),
                 Add => Self::Constant(left.wrapping_add(right)),
-                ShiftLeft => Self::Constant(left << shift(right)),
-                ShiftRight => Self::Constant(left >> shift(right)),
+                ShiftLeft => Self::Constant(left << shift(right, width)),
+                ShiftRight => Self::Constant(left >> shift(right, width)),
                 Arithmetic::Other => Self::Unknown,
             },
             (Add, Self::Stack(offset), Self::Constant(by)) => Self::Stack(offset.wrapping_add(by)),
             // An aligned frame is as good as a new one far away.
             (And, Self::Stack(offset), Self::Constant(_)) => Self::Stack(offset.wrapping_sub(1 << 20)),
-            (ShiftLeft, Self::Bits(bits), Self::Constant(by)) => {
-                std::array::from_fn(|position| position.checked_sub(shift(by)).map_or(Bit::ZERO, |from| bits[from]))
-                    .into()
+            (_, left, right) if left.depends_on_cpu() || right.depends_on_cpu() => {
+                Self::compute_bits(arithmetic, &left, &right, width)
             }
-            (ShiftRight, Self::Bits(bits), Self::Constant(by)) => {
-                std::array::from_fn(|position| bits.get(position + shift(by)).copied().unwrap_or(Bit::ZERO)).into()
-            }
-            (
-                And | Or | Xor,
-                left @ (Self::Bits(_) | Self::Constant(_)),
-                right @ (Self::Bits(_) | Self::Constant(_)),
-            ) => {
-                let (left, right) = (left.bits(), right.bits());
-                let combine = match arithmetic {
-                    And => Bit::and,
-                    Or => Bit::or,
-                    _ => Bit::xor,
-                };
-                std::array::from_fn(|position| combine(left[position], right[position])).into()
-            }
-            (_, left, right) if left.depends_on_cpu() || right.depends_on_cpu() => Self::Vague,
             (And, Self::Flag(flag), Self::Constant(_)) | (And, Self::Constant(_), Self::Flag(flag)) => {
                 Self::Flag(Flag { masked: true, ..flag })
             }
@@ -160,6 +151,30 @@ impl Value {
             _ => Self::Unknown,
         };
         result.narrowed(width)
+    }
+
+    /// [`Value::compute`] where an operand depends on the CPU.
+    #[cold]
+    fn compute_bits(arithmetic: Arithmetic, left: &Self, right: &Self, width: u8) -> Self {
+        let combine = match (arithmetic, left, right) {
+            (Arithmetic::ShiftLeft, Self::Bits(bits), &Self::Constant(by)) => {
+                let from = |position: usize| position.checked_sub(shift(by, width));
+                return std::array::from_fn(|position| from(position).map_or(Bit::ZERO, |from| bits[from])).into();
+            }
+            (Arithmetic::ShiftRight, Self::Bits(bits), &Self::Constant(by)) => {
+                let from = |position: usize| bits.get(position + shift(by, width));
+                return std::array::from_fn(|position| from(position).copied().unwrap_or(Bit::ZERO)).into();
+            }
+            _ if [left, right].iter().any(|value| !matches!(value, Self::Bits(_) | Self::Constant(_))) => {
+                return Self::Vague;
+            }
+            (Arithmetic::And, ..) => Bit::and,
+            (Arithmetic::Or, ..) => Bit::or,
+            (Arithmetic::Xor, ..) => Bit::xor,
+            _ => return Self::Vague,
+        };
+        let (left, right) = (left.bits(), right.bits());
+        std::array::from_fn(|position| combine(left[position], right[position])).into()
     }
 
     /// The value where two ways meet.

@@ -132,18 +132,39 @@ impl Step {
 pub struct Passage {
     pub end: u64,
     pub instructions: u32,
+    /// Their own, and those that they give their function.
     pub traits: Traits,
+    /// That of the last, without its target.
+    pub flow: Flow,
+}
+
+/// A direct call, jump or branch in a [`Passage`].
+#[derive(Clone, Copy, Default)]
+pub struct Transfer {
+    pub address: u64,
+    pub target: u64,
+    pub is_call: bool,
 }
 
 /// Decodes one architecture's instructions, within one executable section.
 pub trait Decoder {
+    /// Whether [`Decoder::pass_on`] ever passes anything.
+    const SKIMS: bool = false;
+
     /// The instruction at `address`. Calls in address order let it follow addresses that take several instructions.
     fn step(&mut self, address: u64) -> Step;
 
-    /// Passes some or none of the instructions at the start of `addresses` that go on to the next, need no feature,
-    /// mention no address and are neither padding nor implausible. This is quicker than taking their steps.
-    fn pass_plain(&self, addresses: Range<u64>) -> Passage {
-        Passage { end: addresses.start, instructions: 0, traits: Traits::empty() }
+    /// Passes some of the instructions of `function` that start at `from`, and gives their calls and what leads out of it.
+    ///
+    /// They need no feature, mention no data, are plausible, and neither ask about the CPU nor set its mode. This is
+    /// far quicker than taking their steps.
+    fn pass_on(&mut self, _from: u64, _function: &Range<u64>) -> Option<(Passage, &[Transfer])> {
+        None
+    }
+
+    /// The same at the start of `addresses`, for instructions that go on to the next and are not padding.
+    fn pass_plain(&self, _addresses: Range<u64>) -> Option<Passage> {
+        None
     }
 
     /// Appends what the instruction of the latest step does to registers and memory.
@@ -154,7 +175,7 @@ pub trait Decoder {
 pub trait Job {
     type Output;
 
-    fn run(self, decoder: impl Decoder) -> Self::Output;
+    fn run<D: Decoder>(self, decoder: D) -> Self::Output;
 }
 
 /// Runs `job` with a decoder for the code from `start` on.

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use whycrash_binary::image::AddressIndex;
+
+use super::neighbours::Neighbours;
 use super::{Callee, FunctionId, Program};
 use crate::machine::{Flow, Operation, Step, Traits};
 
@@ -41,7 +44,8 @@ impl Blocks {
             operations.extend_from_slice(own);
             operation_ends.push(operations.len());
         });
-        let step_at = |address: u64| steps.binary_search_by_key(&address, |step: &Step| step.address).ok();
+        let addresses = AddressIndex::new(steps.iter().map(|step| step.address).collect());
+        let step_at = |address: u64| addresses.find(address).map(|index| index as usize);
         let mut leaders = vec![0, steps.len()];
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.flow != Flow::Next) {
             leaders.push(index + 1);
@@ -54,7 +58,7 @@ impl Blocks {
         let switch = leaders.len() - 1;
         let block = |(index, bounds): (usize, &[usize])| {
             let last = &steps[bounds[1] - 1];
-            let callee = program.callee_at(id, last.address).filter(|_| last.flow != Flow::Next);
+            let callee = (last.flow != Flow::Next).then(|| program.callee_at(id, last.address)).flatten();
             let comes_back = callee.is_none_or(|callee| !program.never_returns(callee));
             let (taken, leaves) = match last.flow {
                 Flow::Branch(target) | Flow::Jump(target) => {
@@ -99,7 +103,7 @@ impl Blocks {
         }
     }
 
-    pub fn successors(&self, index: usize) -> impl Iterator<Item = usize> + '_ {
+    pub fn successors(&self, index: usize) -> impl Iterator<Item = usize> + Clone + '_ {
         let cases = if index == self.switch { &self.cases[..] } else { &[] };
         self.blocks[index].taken.into_iter().chain(self.blocks[index].next).chain(cases.iter().copied())
     }
@@ -144,38 +148,39 @@ pub struct Dominators {
     /// Each reachable node's place in `order`.
     pub rank: Vec<usize>,
     parent: Vec<Option<usize>>,
-    pub predecessors: Vec<Vec<usize>>,
+    predecessors: Neighbours,
 }
 
 impl Dominators {
     fn new(count: usize, root: usize, edges: impl Iterator<Item = (usize, usize)>) -> Self {
         /// Real code settles in three or four passes.
         const MOST_PASSES: usize = 12;
-        let (mut successors, mut predecessors) = (vec![Vec::new(); count], vec![Vec::new(); count]);
-        for (from, to) in edges {
-            successors[from].push(to);
-            predecessors[to].push(from);
-        }
-        let (mut order, mut seen, mut stack) = (Vec::new(), vec![false; count], vec![root]);
+        let edges: Vec<(u32, u32)> = edges.map(|(from, to)| (from as u32, to as u32)).collect();
+        let successors = Neighbours::new(count, edges.iter().copied());
+        let (mut order, mut seen) = (Vec::with_capacity(count), vec![false; count]);
+        let mut stack = vec![(root, successors.of(root).iter())];
         seen[root] = true;
-        while let Some(&node) = stack.last() {
-            match successors[node].pop() {
-                Some(next) if !std::mem::replace(&mut seen[next], true) => stack.push(next),
+        while let Some((node, untried)) = stack.last_mut() {
+            match untried.next_back().map(|&next| next as usize) {
+                Some(next) if !std::mem::replace(&mut seen[next], true) => {
+                    stack.push((next, successors.of(next).iter()))
+                }
                 Some(_) => {}
-                None => order.extend(stack.pop()),
+                None => {
+                    order.push(*node);
+                    stack.pop();
+                }
             }
         }
         order.reverse();
+        let predecessors =
+            Neighbours::new(count, edges.iter().filter(|edge| seen[edge.0 as usize]).map(|&(from, to)| (to, from)));
         let mut tree = Self { rank: vec![usize::MAX; count], parent: vec![None; count], order, predecessors };
         tree.order.iter().enumerate().for_each(|(rank, &node)| tree.rank[node] = rank);
-        tree.predecessors.iter_mut().for_each(|nodes| nodes.retain(|&node| seen[node]));
         for _ in 0..MOST_PASSES {
             let mut changed = false;
             for &node in &tree.order[1..] {
-                let placed = tree.predecessors[node]
-                    .iter()
-                    .copied()
-                    .filter(|&other| other == root || tree.parent[other].is_some());
+                let placed = tree.predecessors(node).filter(|&other| other == root || tree.parent[other].is_some());
                 let parent = placed.reduce(|one, other| tree.common(one, other));
                 changed |= std::mem::replace(&mut tree.parent[node], parent) != parent;
             }
@@ -192,6 +197,11 @@ impl Dominators {
             *later = self.parent[*later].unwrap_or(self.order[0]);
         }
         one
+    }
+
+    /// One entry for each edge from a reachable node.
+    pub fn predecessors(&self, node: usize) -> impl ExactSizeIterator<Item = usize> + Clone {
+        self.predecessors.of(node).iter().map(|&other| other as usize)
     }
 
     pub fn parent(&self, node: usize) -> Option<usize> {

@@ -2,79 +2,107 @@
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use whycrash_binary::image::{Image, Pointer, Target};
+use whycrash_binary::image::{AddressIndex, Image, Pointer, Target};
 use whycrash_isa::Arch;
 
+use super::neighbours::Neighbours;
 use super::scan::{Mention, Use};
-use super::sweep::{Found, Sweep};
-use super::{Callee, Function, FunctionId, Link, Program, To};
+use super::sweep::{Sweep, mentions};
+use super::{Callee, Function, FunctionId, Link, Program, To, VariableUse};
 use crate::machine::{Access, Traits};
 use crate::platform;
 
 /// How far behind a ppc64 function's start its local entry point is.
 const LOCAL_ENTRY: u64 = 8;
+const FUNCTIONS_IN_PART: usize = 1024;
 
 struct Linker<'a> {
     image: &'a Image<'a>,
-    sweep: &'a Sweep,
-    starts: &'a FxHashMap<u64, FunctionId>,
-    /// By function, and apart from the rest so that it stays in the cache.
-    stubs: Vec<bool>,
+    batches: &'a [Vec<Mention>],
+    starts: AddressIndex,
+    /// The fixed pointer that each stub jumps through.
+    stubs: FxHashMap<FunctionId, &'a Pointer>,
 }
 
-pub fn link<'a>(image: &'a Image<'a>, sweep: &Sweep) -> Program<'a> {
-    let starts = sweep.found.iter().enumerate().map(|(id, found)| (found.function.start, id as FunctionId)).collect();
-    let stubs = sweep.found.iter().map(|found| found.function.traits.contains(Traits::STUB)).collect();
-    let linker = Linker { image, sweep, starts: &starts, stubs };
-    let parts: Vec<_> = sweep.found.par_chunks(1024).map(|part| linker.link_part(part)).collect();
-    let mut functions = Vec::with_capacity(sweep.found.len());
-    let mut links = Vec::with_capacity(parts.iter().map(|part| part.1.len()).sum());
-    for (own_functions, own_links) in parts {
-        let shift = links.len() as u32;
-        functions.extend(
-            own_functions.into_iter().map(|function| Function {
-                links: function.links.start + shift..function.links.end + shift,
-                ..function
-            }),
-        );
-        links.extend(own_links);
-    }
-    let is_fixed = |slot: u64| {
-        !image.position_dependent
-            && slot.is_multiple_of(8)
-            && image.pointer_at(slot).is_some_and(|pointer| pointer.fixed)
-    };
-    let mentions = sweep.found.par_iter().flat_map_iter(|found| sweep.mentions(found));
-    let linkage_slots = mentions
-        .filter(|mention| {
-            matches!(mention.usage, Use::CallThrough | Use::JumpThrough)
-                || (mention.usage == Use::Data(Access::Read) && is_fixed(mention.address))
-        })
-        .map(|mention| mention.address)
-        .collect();
+/// What one thread makes of some functions.
+#[derive(Default)]
+struct Part {
+    links: Vec<Link>,
+    /// The callee and the caller of each local call.
+    calls: Vec<(FunctionId, FunctionId)>,
+    variable_uses: Vec<VariableUse>,
+    linkage_slots: Vec<u64>,
+}
+
+pub fn link<'a>(image: &'a Image<'a>, sweep: Sweep) -> Program<'a> {
+    let (starts, Sweep { found: mut functions, batches }) = (sweep.starts(), sweep);
+    let stubs = (0..).zip(&functions).filter(|(_, function)| function.traits.contains(Traits::STUB));
+    let stubs = stubs.filter_map(|(id, stub)| {
+        let jump = mentions(&batches, stub).iter().find(|mention| mention.usage == Use::JumpThrough)?;
+        Some((id, image.pointer_at(jump.address).filter(|pointer| pointer.fixed)?))
+    });
+    let linker = Linker { image, batches: &batches, starts, stubs: stubs.collect() };
+    let parts = functions.par_chunks_mut(FUNCTIONS_IN_PART).enumerate().with_max_len(1);
+    let parts: Vec<Part> = parts.map(|(index, functions)| linker.link_part(index, functions)).collect();
+    let starts = linker.starts;
+    let (callers, (variable_uses, linkage_slots)) = rayon::join(
+        || Neighbours::new(functions.len(), parts.iter().flat_map(|part| &part.calls).copied()),
+        || {
+            drop(batches);
+            let variable_uses = parts.iter().map(|part| &part.variable_uses[..]).collect::<Vec<_>>().concat();
+            (variable_uses, parts.iter().flat_map(|part| &part.linkage_slots).copied().collect())
+        },
+    );
+    let links = parts.into_iter().map(|part| part.links).collect();
     let roles = image.imports.iter().map(|name| platform::role(name)).collect();
-    Program { image, functions, links, starts, linkage_slots, roles }
+    Program { image, functions, links, variable_uses, starts, callers, linkage_slots, roles }
 }
 
 impl Linker<'_> {
-    fn link_part(&self, part: &[Found]) -> (Vec<Function>, Vec<Link>) {
-        let mut links = Vec::with_capacity(part.iter().map(|found| found.function.links.len()).sum());
-        let link_function = |found: &Found| {
-            let (first, mut traits) = (links.len() as u32, found.function.traits);
-            for mention in self.sweep.mentions(found) {
-                let leaves = matches!(mention.usage, Use::Jump | Use::JumpThrough);
-                if mention.usage == Use::Jump && (found.function.start..found.function.end).contains(&mention.address) {
+    fn link_part(&self, index: usize, functions: &mut [Function]) -> Part {
+        let most = functions.iter().map(|function| function.links.len()).sum();
+        let mut part = Part { links: Vec::with_capacity(most), calls: Vec::with_capacity(most), ..Part::default() };
+        for (id, function) in ((index * FUNCTIONS_IN_PART) as FunctionId..).zip(functions) {
+            let first = part.links.len() as u32;
+            for mention in mentions(self.batches, function) {
+                if mention.usage == Use::Jump && (function.start..function.end).contains(&mention.address) {
                     continue;
                 }
                 let to = self.resolve(mention);
-                if leaves && !matches!(to, Some(To::Jump(_))) {
-                    traits |= Traits::RETURNS;
+                match to {
+                    Some(To::Call(Callee::Local(callee)) | To::Jump(Callee::Local(callee))) => {
+                        part.calls.push((callee, id))
+                    }
+                    Some(To::Data(access, address)) if self.is_writable(address) => {
+                        part.variable_uses.push(VariableUse { address, access, function: id });
+                    }
+                    _ => {}
                 }
-                links.extend(to.map(|to| Link { site: mention.site, to }));
+                if matches!(mention.usage, Use::Jump | Use::JumpThrough) && !matches!(to, Some(To::Jump(_))) {
+                    function.traits |= Traits::RETURNS;
+                }
+                if self.names_linkage_slot(mention) {
+                    part.linkage_slots.push(mention.address);
+                }
+                if let Some(to) = to {
+                    part.links.push(Link { site: mention.site, to });
+                }
             }
-            Function { links: first..links.len() as u32, traits, ..found.function }
-        };
-        (part.iter().map(link_function).collect(), links)
+            (function.part, function.links) = (index as u32, first..part.links.len() as u32);
+        }
+        part
+    }
+
+    fn is_writable(&self, address: u64) -> bool {
+        self.image.segment_at(address).is_some_and(|segment| segment.writable)
+    }
+
+    fn names_linkage_slot(&self, &Mention { usage, address, .. }: &Mention) -> bool {
+        matches!(usage, Use::CallThrough | Use::JumpThrough)
+            || (!self.image.position_dependent
+                && usage == Use::Data(Access::Read)
+                && address.is_multiple_of(8)
+                && self.image.pointer_at(address).is_some_and(|pointer| pointer.fixed))
     }
 
     fn resolve(&self, mention: &Mention) -> Option<To> {
@@ -91,7 +119,7 @@ impl Linker<'_> {
 
     fn through(&self, pointer: &Pointer) -> Option<Callee> {
         match pointer.target {
-            Target::Address(address) => self.starts.get(&address).copied().map(Callee::Local),
+            Target::Address(address) => self.starts.find(address).map(Callee::Local),
             Target::Import(import) => Some(Callee::Import(import)),
             Target::Resolved => None,
         }
@@ -99,21 +127,14 @@ impl Linker<'_> {
 
     fn callee(&self, address: u64) -> Option<Callee> {
         let local_entry =
-            || self.starts.get(&address.wrapping_sub(LOCAL_ENTRY)).filter(|_| self.image.arch == Arch::Ppc64le);
-        let id = *self.starts.get(&address).or_else(local_entry)?;
-        if self.stubs[id as usize]
-            && let found = &self.sweep.found[id as usize]
-            && let Some(jump) = self.sweep.mentions(found).iter().find(|mention| mention.usage == Use::JumpThrough)
-            && let Some(pointer) = self.image.pointer_at(jump.address).filter(|pointer| pointer.fixed)
-        {
-            return self.through(pointer);
-        }
-        Some(Callee::Local(id))
+            || self.starts.find(address.wrapping_sub(LOCAL_ENTRY)).filter(|_| self.image.arch == Arch::Ppc64le);
+        let id = self.starts.find(address).or_else(local_entry)?;
+        self.stubs.get(&id).map_or(Some(Callee::Local(id)), |pointer| self.through(pointer))
     }
 
     fn data(&self, access: Access, address: u64) -> Option<To> {
         if self.image.code_at(address).is_some() {
-            return self.starts.get(&address).filter(|_| access == Access::Address).copied().map(To::Takes);
+            return self.starts.find(address).filter(|_| access == Access::Address).map(To::Takes);
         }
         let writable = self.image.segment_at(address)?.writable;
         let pointer =

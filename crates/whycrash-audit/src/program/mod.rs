@@ -1,17 +1,21 @@
 //! An image's functions, and the links between them and its data. None of this depends on the CPU that is asked about.
 
 mod blocks;
+mod callers;
 mod link;
+mod neighbours;
 mod scan;
 mod sweep;
 
 use std::ops::Range;
 
 pub use blocks::{Blocks, Dominators};
-use rustc_hash::{FxHashMap, FxHashSet};
+pub use callers::FAR;
+use neighbours::Neighbours;
+use rustc_hash::FxHashSet;
 pub use scan::Stretch;
 pub use sweep::stretches;
-use whycrash_binary::image::{Image, Pointer, Target};
+use whycrash_binary::image::{AddressIndex, Image, Pointer, Target};
 use whycrash_isa::FeatureSet;
 
 use crate::machine::{self, Access, Decoder, Job, Operation, Step, Traits};
@@ -21,10 +25,12 @@ use crate::platform::Role;
 pub type FunctionId = u32;
 
 /// An unbroken sequence of instructions with one entry.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
     pub start: u64,
     pub end: u64,
+    /// Where its links are, and before there are any, its mentions.
+    part: u32,
     links: Range<u32>,
     pub traits: Traits,
     pub features: FeatureSet,
@@ -63,12 +69,23 @@ impl Link {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct VariableUse {
+    pub address: u64,
+    pub access: Access,
+    pub function: FunctionId,
+}
+
 pub struct Program<'a> {
     pub image: &'a Image<'a>,
     /// In order, without overlap.
     pub functions: Vec<Function>,
-    links: Vec<Link>,
-    starts: FxHashMap<u64, FunctionId>,
+    /// In parts, as the threads made them.
+    links: Vec<Vec<Link>>,
+    /// The links to writable data.
+    pub variable_uses: Vec<VariableUse>,
+    starts: AddressIndex,
+    callers: Neighbours,
     linkage_slots: FxHashSet<u64>,
     /// For each import.
     roles: Vec<Option<Role>>,
@@ -76,7 +93,7 @@ pub struct Program<'a> {
 
 impl<'a> Program<'a> {
     pub fn new(image: &'a Image<'a>) -> Self {
-        link::link(image, &sweep::Sweep::new(image))
+        link::link(image, sweep::Sweep::new(image))
     }
 
     pub fn ids(&self) -> Range<FunctionId> {
@@ -88,7 +105,7 @@ impl<'a> Program<'a> {
     }
 
     pub fn starting_at(&self, address: u64) -> Option<FunctionId> {
-        self.starts.get(&address).copied()
+        self.starts.find(address)
     }
 
     pub fn function_behind(&self, pointer: &Pointer) -> Option<FunctionId> {
@@ -102,8 +119,8 @@ impl<'a> Program<'a> {
 
     /// In the order of their sites.
     pub fn links(&self, id: FunctionId) -> &[Link] {
-        let links = &self.function(id).links;
-        &self.links[links.start as usize..links.end as usize]
+        let Function { part, links, .. } = self.function(id);
+        &self.links[*part as usize][links.start as usize..links.end as usize]
     }
 
     /// What the instruction at `address` calls or jumps to.
@@ -195,7 +212,7 @@ struct Visit<F> {
 impl<F: FnMut(&Step, &[Operation])> Job for Visit<F> {
     type Output = ();
 
-    fn run(mut self, mut decoder: impl Decoder) {
+    fn run<D: Decoder>(mut self, mut decoder: D) {
         let (mut address, mut operations) = (self.addresses.start, Vec::new());
         while address < self.addresses.end {
             let step = decoder.step(address);

@@ -2,6 +2,7 @@
 //!
 //! Decoding is linear. A *run* is the instructions from one jump, return or trap to the next. A run is *trusted* if it
 //! starts a declared function or a branch leads into it; any other run is dropped unless all of it looks like code.
+//! Nearly every declared function is code throughout, so it is first scanned with no thought of runs.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -11,7 +12,7 @@ use whycrash_binary::image::Image;
 use whycrash_isa::FeatureSet;
 
 use super::Function;
-use crate::machine::{Access, Decoder, Flow, Job, Step, Traits};
+use crate::machine::{Access, Decoder, Flow, Job, Passage, Step, Traits};
 
 /// Where decoding is tried again after data.
 const ALIGNMENT: u64 = 16;
@@ -46,7 +47,7 @@ pub enum Use {
     Data(Access),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mention {
     /// The instruction's distance from the start of its function.
     pub site: u32,
@@ -93,12 +94,14 @@ pub struct Scan<'a> {
 impl Job for Scan<'_> {
     type Output = Findings;
 
-    fn run(mut self, mut decoder: impl Decoder) -> Findings {
+    fn run<D: Decoder>(mut self, mut decoder: D) -> Findings {
         let size: u64 = self.stretches.iter().map(|stretch| stretch.addresses.end - stretch.addresses.start).sum();
         self.found.mentions.reserve((size / BYTES_FOR_A_MENTION) as usize);
         self.found.functions.reserve(self.stretches.len());
         for stretch in self.stretches {
-            self.scan(stretch, &mut decoder);
+            if !(D::SKIMS && stretch.whole && self.scan_plain_function(stretch, &mut decoder)) {
+                self.scan(stretch, &mut decoder);
+            }
         }
         self.found
     }
@@ -125,35 +128,68 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn scan(&mut self, stretch: &Stretch, decoder: &mut impl Decoder) {
+    fn begin_stretch(&mut self, stretch: &Stretch) {
         (self.stretch, self.trusted, self.suspicion, self.farthest_target) = (stretch.clone(), stretch.declared, 0, 0);
         self.new_targets.clear();
         self.targets.clear();
+        self.begin(stretch.addresses.start);
+    }
+
+    /// Scans a declared function without telling its runs apart. Gives up, and leaves nothing, once their trust matters.
+    fn scan_plain_function(&mut self, stretch: &Stretch, decoder: &mut impl Decoder) -> bool {
+        self.begin_stretch(stretch);
+        self.trusted = false;
+        let section = self.image.code_at(stretch.addresses.start).cloned().unwrap_or_default();
+        let mut is_plain = true;
+        while is_plain && self.current.end < self.stretch.addresses.end {
+            if let Some((passage, transfers)) = decoder.pass_on(self.current.end, &self.stretch.addresses) {
+                for transfer in transfers {
+                    is_plain &= section.contains(&transfer.target) || self.image.code_at(transfer.target).is_some();
+                    self.mention(
+                        transfer.address,
+                        if transfer.is_call { Use::Call } else { Use::Jump },
+                        transfer.target,
+                    );
+                }
+                self.take_passage(&passage);
+            }
+            if self.current.end < self.stretch.addresses.end {
+                let step = decoder.step(self.current.end);
+                is_plain &= !self.is_undecoded(&step) && !self.is_implausible(&step);
+                self.take(&step);
+            }
+        }
+        is_plain &= !self.runs_on() && !self.current.traits.contains(Traits::STUB);
+        if is_plain {
+            self.finish()
+        } else {
+            self.found.mentions.truncate(self.first_mention)
+        }
+        is_plain
+    }
+
+    fn scan(&mut self, stretch: &Stretch, decoder: &mut impl Decoder) {
+        self.begin_stretch(stretch);
         let mut address = stretch.addresses.start;
-        self.begin(address);
         while address < self.stretch.addresses.end {
-            let passed = decoder.pass_plain(address..self.stretch.addresses.end);
-            if passed.instructions > 0 {
-                (address, self.current.end, self.latest) = (passed.end, passed.end, Flow::Next);
-                self.current.instructions += passed.instructions;
-                self.current.traits |= passed.traits;
+            if let Some(passage) = decoder.pass_plain(address..self.stretch.addresses.end) {
+                self.take_passage(&passage);
+                address = passage.end;
                 if address == self.stretch.addresses.end {
                     break;
                 }
             }
             let step = decoder.step(address);
             address = step.end();
-            let undecoded =
-                matches!(step.flow, Flow::Invalid | Flow::Unrecognised) || address > self.stretch.addresses.end;
             if step.traits.contains(Traits::PADDING) && self.current.instructions == 0 && !self.trusted {
                 self.begin(address);
-            } else if undecoded || (self.is_implausible(&step) && !self.is_trusted(step.address)) {
+            } else if self.is_undecoded(&step) || (self.is_implausible(&step) && !self.is_trusted(step.address)) {
                 address = self.skip_data(&step);
             } else {
                 self.take(&step);
             }
         }
-        if self.latest.falls_through() && !self.latest.is_call() && self.current.end > self.settled.end {
+        if self.runs_on() && self.current.end > self.settled.end {
             if self.is_trusted(self.current.end - 1) {
                 self.mention(self.current.end - 1, Use::Jump, self.current.end);
             } else {
@@ -184,7 +220,16 @@ impl<'a> Scan<'a> {
             u32::from(instructions > 4)
         });
         let links = self.first_mention as u32..mentions as u32;
-        self.found.functions.push(Function { start: self.start, end, links, traits, features });
+        self.found.functions.push(Function { start: self.start, end, part: 0, links, traits, features });
+    }
+
+    /// Whether the latest instruction surely goes on to the next.
+    fn runs_on(&self) -> bool {
+        self.latest.falls_through() && !self.latest.is_call()
+    }
+
+    fn is_undecoded(&self, step: &Step) -> bool {
+        matches!(step.flow, Flow::Invalid | Flow::Unrecognised) || step.end() > self.stretch.addresses.end
     }
 
     #[inline]
@@ -235,6 +280,13 @@ impl<'a> Scan<'a> {
     fn mention(&mut self, site: u64, usage: Use, address: u64) {
         self.found.mentions.push(Mention { site: (site - self.start) as u32, usage, address });
         self.current.mentions += 1;
+    }
+
+    #[inline(always)]
+    fn take_passage(&mut self, passage: &Passage) {
+        (self.current.end, self.latest) = (passage.end, passage.flow);
+        self.current.instructions += passage.instructions;
+        self.current.traits |= passage.traits;
     }
 
     #[inline(always)]
@@ -335,5 +387,53 @@ impl<'a> Scan<'a> {
             self.new_targets.clear();
             self.begin(self.current.end);
         }
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+    use crate::machine::{self, Operation};
+
+    /// Takes every step, and passes nothing.
+    struct Stepping<D>(D);
+
+    impl<D: Decoder> Decoder for Stepping<D> {
+        fn step(&mut self, address: u64) -> Step {
+            self.0.step(address)
+        }
+
+        fn lift(&mut self, operations: &mut Vec<Operation>) {
+            self.0.lift(operations);
+        }
+    }
+
+    impl Job for Stepping<Scan<'_>> {
+        type Output = Findings;
+
+        fn run<D: Decoder>(self, decoder: D) -> Findings {
+            self.0.run(Stepping(decoder))
+        }
+    }
+
+    #[test]
+    fn passing_instructions_finds_what_stepping_does() {
+        let file = std::fs::read(std::env::current_exe().unwrap()).unwrap();
+        let image = Image::parse(&file).unwrap();
+        let section = image.code.iter().max_by_key(|section| section.end - section.start).unwrap();
+        let mut stretches = crate::program::stretches(&image);
+        stretches.retain(|stretch| section.contains(&stretch.addresses.start));
+        let mut stretches: Vec<Stretch> = stretches.iter().step_by(stretches.len() / 3000 + 1).cloned().collect();
+        // Functions that are cut short, or start inside an instruction, make the quick way give up.
+        stretches.iter_mut().step_by(7).for_each(|stretch| stretch.addresses.end -= 1);
+        stretches.iter_mut().step_by(11).for_each(|stretch| stretch.addresses.start += 2);
+        stretches.retain(|stretch| !stretch.addresses.is_empty());
+
+        let passed = machine::decode(&image, section.start, Scan::new(&image, &stretches));
+        let stepped = machine::decode(&image, section.start, Stepping(Scan::new(&image, &stretches)));
+        assert!(stepped.functions.len() > 1000 && stepped.mentions.len() > 1000);
+        assert_eq!(passed.functions.len(), stepped.functions.len());
+        passed.functions.iter().zip(&stepped.functions).for_each(|(one, other)| assert_eq!(one, other));
+        assert!(passed.mentions == stepped.mentions);
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use whycrash_binary::image::{Image, Target};
+use whycrash_binary::image::{AddressIndex, Image, Target};
 use whycrash_isa::Arch;
 
 use super::Function;
@@ -13,20 +13,18 @@ use crate::machine::{self, Traits};
 
 /// About this much code is one thread's job.
 const BATCH: u64 = 256 << 10;
+const STARTS_IN_PART: usize = 4096;
 /// How often calls to places that no function starts at are followed.
 const ROUNDS: usize = 4;
 
-/// A function, and the batch that holds its mentions.
-#[derive(Clone)]
-pub struct Found {
-    pub function: Function,
-    batch: u32,
-}
-
 pub struct Sweep {
     /// In order.
-    pub found: Vec<Found>,
-    batches: Vec<Vec<Mention>>,
+    pub found: Vec<Function>,
+    pub batches: Vec<Vec<Mention>>,
+}
+
+pub fn mentions<'a>(batches: &'a [Vec<Mention>], function: &Function) -> &'a [Mention] {
+    &batches[function.part as usize][function.links.start as usize..function.links.end as usize]
 }
 
 impl Sweep {
@@ -48,19 +46,19 @@ impl Sweep {
         sweep
     }
 
-    pub fn mentions(&self, found: &Found) -> &[Mention] {
-        &self.batches[found.batch as usize][found.function.links.start as usize..found.function.links.end as usize]
+    pub fn starts(&self) -> AddressIndex {
+        AddressIndex::new(self.found.iter().map(|found| found.start).collect())
     }
 
     fn scan(&mut self, image: &Image<'_>, stretches: &[Stretch]) {
         let batches = scan(image, stretches);
         self.found.reserve(batches.iter().map(|findings| findings.functions.len()).sum());
         for findings in batches {
-            let batch = self.batches.len() as u32;
-            self.found.extend(findings.functions.into_iter().map(|function| Found { function, batch }));
+            let part = self.batches.len() as u32;
+            self.found.extend(findings.functions.into_iter().map(|function| Function { part, ..function }));
             self.batches.push(findings.mentions);
         }
-        self.found.sort_by_key(|found| found.function.start);
+        self.found.sort_by_key(|found| found.start);
     }
 
     /// The addresses, in order, that are called from the batches from `fresh` on, and at which no function starts.
@@ -69,16 +67,16 @@ impl Sweep {
         if image.arch == Arch::Ppc64le {
             return Vec::new();
         }
-        let starts: FxHashSet<u64> = self.found.iter().map(|found| found.function.start).collect();
-        let believed = self
-            .found
-            .par_iter()
-            .filter(|found| found.batch >= fresh && !found.function.traits.contains(Traits::DOUBTFUL));
-        let calls = believed.flat_map_iter(|found| self.mentions(found)).filter(|mention| mention.usage == Use::Call);
-        let mut targets: Vec<u64> = calls
-            .map(|call| call.address)
-            .filter(|target| !starts.contains(target) && image.code_at(*target).is_some())
-            .collect();
+        let starts = self.starts();
+        let believed =
+            self.found.par_iter().filter(|found| found.part >= fresh && !found.traits.contains(Traits::DOUBTFUL));
+        let strays = |found| {
+            let calls = mentions(&self.batches, found).iter().filter(|mention| mention.usage == Use::Call);
+            calls
+                .map(|call| call.address)
+                .filter(|&target| starts.find(target).is_none() && image.code_at(target).is_some())
+        };
+        let mut targets: Vec<u64> = believed.flat_map_iter(strays).collect();
         targets.sort_unstable();
         targets.dedup();
         targets
@@ -89,12 +87,11 @@ impl Sweep {
         let mut stretches: Vec<Stretch> = Vec::new();
         let mut replaced = FxHashSet::default();
         for &target in targets {
-            let next = self.found.partition_point(|found| found.function.start <= target);
-            let holder =
-                self.found[..next].last().map(|found| &found.function).filter(|function| target < function.end);
+            let next = self.found.partition_point(|found| found.start <= target);
+            let holder = self.found[..next].last().filter(|function| target < function.end);
             let section_end = image.code_at(target).map_or(target, |section| section.end);
             let end = holder.map_or_else(
-                || self.found.get(next).map_or(section_end, |found| found.function.start.min(section_end)),
+                || self.found.get(next).map_or(section_end, |found| found.start.min(section_end)),
                 |holder| holder.end,
             );
             let believed = holder.is_some_and(|holder| !holder.traits.contains(Traits::DOUBTFUL));
@@ -105,27 +102,27 @@ impl Sweep {
             }
             stretches.push(Stretch { addresses: target..end, declared: true, whole: believed });
         }
-        self.found.retain(|found| !replaced.contains(&found.function.start));
+        self.found.retain(|found| !replaced.contains(&found.start));
         stretches
     }
 
     /// Keeps a doubtful function only if code that is believed, or a relocation, leads to it.
     fn drop_doubtful(&mut self, image: &Image<'_>) {
-        let is_doubtful = |found: &Found| found.function.traits.contains(Traits::DOUBTFUL);
-        let mut doubtful: FxHashMap<u64, &Found> =
-            self.found.iter().filter(|found| is_doubtful(found)).map(|found| (found.function.start, found)).collect();
+        let is_doubtful = |found: &Function| found.traits.contains(Traits::DOUBTFUL);
+        let mut doubtful: FxHashMap<u64, &Function> =
+            self.found.iter().filter(|found| is_doubtful(found)).map(|found| (found.start, found)).collect();
         if doubtful.is_empty() {
             return;
         }
         let transfers = |found| {
-            self.mentions(found)
+            mentions(&self.batches, found)
                 .iter()
                 .filter(|mention| matches!(mention.usage, Use::Call | Use::Jump))
                 .map(|mention| mention.address)
         };
         let believed = self.found.par_iter().filter(|found| !is_doubtful(found));
         let mut reached: Vec<u64> =
-            believed.flat_map_iter(transfers).filter(|target| doubtful.contains_key(target)).collect();
+            believed.flat_map_iter(|found| transfers(found).filter(|target| doubtful.contains_key(target))).collect();
         let relocated = image.pointers.iter().filter(|_| !image.position_dependent);
         reached.extend(
             relocated.filter_map(
@@ -138,7 +135,7 @@ impl Sweep {
             reached.extend(doubtful.remove(&address).into_iter().flat_map(transfers));
         }
         let dropped: FxHashSet<u64> = doubtful.into_keys().collect();
-        self.found.retain(|found| !dropped.contains(&found.function.start));
+        self.found.retain(|found| !dropped.contains(&found.start));
     }
 }
 
@@ -153,6 +150,7 @@ fn scan(image: &Image<'_>, stretches: &[Stretch]) -> Vec<Findings> {
     let batches: Vec<&[Stretch]> = batches.collect();
     batches
         .into_par_iter()
+        .with_max_len(1)
         .map(|batch| machine::decode(image, batch[0].addresses.start, Scan::new(image, batch)))
         .collect()
 }
@@ -160,10 +158,9 @@ fn scan(image: &Image<'_>, stretches: &[Stretch]) -> Vec<Findings> {
 /// The executable sections, cut at every known function and into pieces that threads can share.
 pub fn stretches(image: &Image<'_>) -> Vec<Stretch> {
     let roots = image.initialisers.iter().chain(&image.resolvers).chain(&image.entry).copied();
-    let is_undeclared =
-        |address: &u64| image.functions.binary_search_by_key(address, |function| function.start).is_err();
-    let exports = image.exports.par_iter().with_min_len(4096).map(|export| export.address);
-    let roots = roots.chain(exports.filter(is_undeclared).collect::<Vec<_>>());
+    let declared = AddressIndex::new(image.functions.iter().map(|function| function.start).collect());
+    let is_undeclared = |&address: &u64| declared.find(address).is_none();
+    let roots = roots.chain(image.exports.iter().map(|export| export.address).filter(is_undeclared));
     let mut starts: Vec<(u64, u64)> = image.functions.iter().map(|function| (function.start, function.size)).collect();
     starts.extend(roots.map(|address| (address, 0)));
     starts.sort_by_key(|start| start.0);
@@ -186,14 +183,21 @@ pub fn stretches(image: &Image<'_>) -> Vec<Stretch> {
             false,
             &mut stretches,
         );
-        for (index, &(start, size)) in inside.iter().enumerate() {
-            let next = inside.get(index + 1).map_or(section.end, |next| next.0);
-            let end = start.saturating_add(size).min(next);
-            if size > 0 {
-                stretches.push(Stretch { addresses: start..end, declared: true, whole: true });
+        // Telling padding from code reads all over the section, so it is worth threads.
+        let cut = |(part, starts): (usize, &[(u64, u64)])| {
+            let mut stretches = Vec::with_capacity(starts.len());
+            for (index, &(start, size)) in (part * STARTS_IN_PART..).zip(starts) {
+                let next = inside.get(index + 1).map_or(section.end, |next| next.0);
+                let end = start.saturating_add(size).min(next);
+                if size > 0 {
+                    stretches.push(Stretch { addresses: start..end, declared: true, whole: true });
+                }
+                add_undeclared(image, end..next, size == 0, &mut stretches);
             }
-            add_undeclared(image, end..next, size == 0, &mut stretches);
-        }
+            stretches
+        };
+        let parts: Vec<Vec<Stretch>> = inside.par_chunks(STARTS_IN_PART).enumerate().map(cut).collect();
+        stretches.extend(parts.into_iter().flatten());
     }
     stretches
 }

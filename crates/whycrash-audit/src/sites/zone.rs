@@ -16,9 +16,7 @@ const CONVINCING_BRANCHES: u32 = 2;
 /// The length of an x86 call or jump with a 32-bit displacement.
 const LONG_TRANSFER: u8 = 5;
 
-const MAY_BE_WANTED: Traits = Traits::CPUID.union(Traits::XGETBV).union(Traits::FLOAT_MODE);
-
-/// Says which instructions are wanted. Each needs a feature, or has a trait of [`MAY_BE_WANTED`].
+/// Says which instructions are wanted. Each needs a feature, or has a trait that no [`Passage`](crate::machine::Passage) has.
 pub type Classify<'a> = &'a (dyn Fn(&Step) -> Option<SiteKind> + Sync);
 
 /// Code that nothing was seen to lead to: a case of a switch, a landing pad, or a function that has no symbol.
@@ -84,7 +82,7 @@ struct Pass<'z, 'a> {
 impl Job for Pass<'_, '_> {
     type Output = ();
 
-    fn run(self, mut decoder: impl Decoder) {
+    fn run<D: Decoder>(self, mut decoder: D) {
         let Self { zone, guesses } = self;
         let mut walk = Walk::default();
         for entry in std::mem::take(&mut zone.entries) {
@@ -201,8 +199,7 @@ impl<'a> Zone<'a> {
         let Stretch { addresses, whole, .. } = &self.stretches[index];
         let (mut settled, mut is_after_call) = (self.sites.len(), false);
         while address < addresses.end && self.is_open(address) {
-            let passed = decoder.pass_plain(address..addresses.end.min(self.open_until(address)));
-            if passed.instructions > 0 && !passed.traits.intersects(MAY_BE_WANTED) {
+            if let Some(passed) = decoder.pass_plain(address..addresses.end.min(self.open_until(address))) {
                 walk.instructions += passed.instructions;
                 (address, is_after_call) = (passed.end, false);
                 if address == addresses.end || !self.is_open(address) {

@@ -4,11 +4,10 @@ use rustc_hash::FxHashMap;
 use whycrash_isa::FeatureSet;
 
 use super::Context;
-use super::callers::FAR;
 use super::walk::Seed;
 use crate::machine::{Flow, Traits};
 use crate::platform::Role;
-use crate::program::{Blocks, Callee, FunctionId, Link};
+use crate::program::{Blocks, Callee, FAR, FunctionId, Link};
 use crate::report::Root;
 
 const DEEPEST_CALL: usize = 24;

@@ -5,9 +5,8 @@ use std::sync::OnceLock;
 use rustc_hash::FxHashSet;
 
 use super::Context;
-use super::callers::FAR;
 use crate::machine::Traits;
-use crate::program::{FunctionId, Link, To};
+use crate::program::{FAR, FunctionId, Link, To};
 
 /// A library that exports so many kernels does so on purpose, and a call of one from another export proves nothing.
 const SOME_KERNELS: usize = 2;

@@ -6,14 +6,13 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use whycrash_isa::FeatureSet;
 
-use super::callers::FAR;
 use super::certain::{self, Witness};
 use super::exports::Exports;
 use super::walk::{Pointers, Seed, Walk, seed};
 use super::{Context, Exposure, baseline, roots};
 use crate::guards::Facts;
 use crate::machine::Traits;
-use crate::program::{FunctionId, Link};
+use crate::program::{FAR, FunctionId, Link};
 use crate::report::Root;
 
 /// A longer path is cut, since reports show only its ends.
@@ -39,6 +38,22 @@ struct Judge<'a> {
     flagged: FxHashSet<FunctionId>,
     /// The features that count on the lesser grounds.
     counted: FeatureSet,
+}
+
+/// A kind of call that no dispatch explains: from an exposed function that `is_start` to one that `is_telling`.
+struct StepUp<'a> {
+    is_start: &'a (dyn Fn(FunctionId) -> bool + Sync),
+    is_telling: &'a (dyn Fn(FunctionId, Facts) -> bool + Sync),
+}
+
+impl StepUp<'_> {
+    /// Which of `features` count in a function that a walk from the starts has reached, after some checks.
+    fn counted(&self, walk: &Walk, features: FeatureSet) -> impl Fn(FunctionId, Facts) -> FeatureSet + Sync {
+        move |id, facts| {
+            let is_beyond_start = facts != Facts::NONE || walk.visit(id).is_some_and(|visit| visit.from.is_some());
+            if is_beyond_start && (self.is_telling)(id, facts) { features } else { FeatureSet::EMPTY }
+        }
+    }
 }
 
 impl Judgement {
@@ -98,15 +113,14 @@ impl Judge<'_> {
         let context = self.context;
         let walk = Walk::new(context, Pointers::Certain, seeds.iter().copied());
         let is_hit = |&id: &FunctionId| {
-            context.distances[id as usize] == 0
-                && walk.visits[id as usize].is_some_and(|visit| visit.root == Root::Method)
+            context.distances[id as usize] == 0 && walk.visit(id).is_some_and(|visit| visit.root == Root::Method)
         };
         if !context.guards.may_check() || context.built_for_avx || !walk.order.iter().any(is_hit) {
             return walk;
         }
         let exposed =
             Walk::new(context, Pointers::All, seeds.iter().copied().filter(|seed| seed.1.root != Root::Method));
-        seeds.retain(|seed| exposed.visits[seed.0 as usize].is_some());
+        seeds.retain(|seed| exposed.visit(seed.0).is_some());
         Walk::new(context, Pointers::Certain, seeds.iter().copied())
     }
 
@@ -143,7 +157,7 @@ impl Judge<'_> {
             let walk: &Walk = &exposed;
             self.flag(walk, None, |id, _| {
                 let is_exported_kernel = || {
-                    walk.visits[id as usize].is_some_and(|visit| visit.root == Root::Export)
+                    walk.visit(id).is_some_and(|visit| visit.root == Root::Export)
                         && walk.way_back(id).all(|id| context.distances[id as usize] != FAR)
                 };
                 let flags_did_it =
@@ -156,53 +170,41 @@ impl Judge<'_> {
 
         let (traits, features) = (|id| program.function(id).traits, |id| program.function(id).features);
         let new_scalar = context.families.new_scalar;
-        self.flag_from(
-            &exposed,
-            |id| traits(id) & (Traits::OLD_VECTOR | Traits::NEW_VECTOR) == Traits::OLD_VECTOR,
-            |id, _| {
-                traits(id).contains(Traits::NEW_VECTOR) && context.is_routine(id) && !context.may_be_plain_kernel(id)
+        let steps = [
+            StepUp {
+                is_start: &|id| traits(id) & (Traits::OLD_VECTOR | Traits::NEW_VECTOR) == Traits::OLD_VECTOR,
+                is_telling: &|id, _| {
+                    traits(id).contains(Traits::NEW_VECTOR)
+                        && context.is_routine(id)
+                        && !context.may_be_plain_kernel(id)
+                },
             },
-        );
-        self.flag_from(
-            &exposed,
-            |id| traits(id).contains(Traits::OLD_SCALAR) && !features(id).intersects(new_scalar),
-            |id, _| features(id).intersects(new_scalar) && context.is_routine(id),
-        );
-        // A function that tests the CPU is not itself chosen by a test.
-        self.flag_from(
-            &exposed,
-            |id| context.guards.gates(id).is_some_and(|gates| gates.tests_cpu),
-            |_, facts| !context.guards.subject().features(facts).is_empty(),
-        );
+            StepUp {
+                is_start: &|id| traits(id).contains(Traits::OLD_SCALAR) && !features(id).intersects(new_scalar),
+                is_telling: &|id, _| features(id).intersects(new_scalar) && context.is_routine(id),
+            },
+            // A function that tests the CPU is not itself chosen by a test.
+            StepUp {
+                is_start: &|id| context.guards.gates(id).is_some_and(|gates| gates.tests_cpu),
+                is_telling: &|_, facts| !context.guards.subject().features(facts).is_empty(),
+            },
+        ];
+        // Finding what is exposed is costly, so it is done only if all the starts together lead to something.
+        let fruitful: Vec<_> = steps.par_iter().filter_map(|step| Some((step, self.fruitful_starts(step)?))).collect();
+        for (step, starts) in fruitful {
+            let seeds = starts.iter().filter_map(|&id| Some(seed(id, exposed.visit(id)?.root, Facts::NONE)));
+            let walk = Walk::new(context, Pointers::None, seeds);
+            self.flag(&walk, Some(&exposed), step.counted(&walk, counted));
+        }
     }
 
-    /// Flags the functions that `is_telling` and are called from exposed ones that `is_start`.
-    ///
-    /// Finding what is exposed is costly, so it is done only if all the starts together lead to something.
-    fn flag_from(
-        &mut self,
-        exposed: &LazyCell<Walk, impl FnOnce() -> Walk>,
-        is_start: impl Fn(FunctionId) -> bool,
-        is_telling: impl Fn(FunctionId, Facts) -> bool + Sync,
-    ) {
-        let (context, counted) = (self.context, self.counted);
-        let counted = |id, facts| if is_telling(id, facts) { counted } else { FeatureSet::EMPTY };
+    /// All the starts of `step`, unless they lead to nothing that is telling.
+    fn fruitful_starts(&self, step: &StepUp<'_>) -> Option<Vec<FunctionId>> {
+        let context = self.context;
         let may_lead = |id: FunctionId| context.distances[id as usize] != FAR || context.guards.gates(id).is_some();
-        let starts: Vec<FunctionId> = context.program.ids().filter(|&id| may_lead(id) && is_start(id)).collect();
+        let starts: Vec<FunctionId> = context.program.ids().filter(|&id| (step.is_start)(id) && may_lead(id)).collect();
         let trial = Walk::new(context, Pointers::None, starts.iter().map(|&id| seed(id, Root::Export, Facts::NONE)));
-        let counted_beyond =
-            |walk: &Walk, id: FunctionId, facts| match walk.visits[id as usize].and_then(|visit| visit.from) {
-                None if facts == Facts::NONE => FeatureSet::EMPTY,
-                _ => counted(id, facts),
-            };
-        if !self.expose(&trial, |id, facts| counted_beyond(&trial, id, facts)).is_empty() {
-            let walk = Walk::new(
-                context,
-                Pointers::None,
-                starts.iter().filter_map(|&id| Some(seed(id, exposed.visits[id as usize]?.root, Facts::NONE))),
-            );
-            self.flag(&walk, Some(exposed), |id, facts| counted_beyond(&walk, id, facts));
-        }
+        (!self.expose(&trial, step.counted(&trial, self.counted)).is_empty()).then_some(starts)
     }
 
     /// `counted` gives the features that count in a function after some checks.
@@ -214,7 +216,7 @@ impl Judge<'_> {
             .collect();
         candidates
             .into_par_iter()
-            .filter_map(|&id| Exposure::new(self.context, id, walk.visits[id as usize]?, |facts| counted(id, facts)))
+            .filter_map(|&id| Exposure::new(self.context, id, walk.visit(id)?, |facts| counted(id, facts)))
             .collect()
     }
 

@@ -10,7 +10,6 @@
 //! A pointer that leads straight to newer code is otherwise taken for dispatch.
 
 mod baseline;
-mod callers;
 mod certain;
 mod exports;
 mod exposure;
@@ -20,7 +19,6 @@ mod walk;
 
 use std::sync::OnceLock;
 
-use callers::{Callers, FAR};
 pub use exposure::Exposure;
 pub use grounds::Judgement;
 use rayon::slice::ParallelSliceMut;
@@ -30,7 +28,7 @@ use whycrash_isa::FeatureSet;
 use crate::families::Families;
 use crate::guards::{Closeness, Facts, Guards, Subject};
 use crate::machine::{Access, Traits};
-use crate::program::{FunctionId, Link, Program, To};
+use crate::program::{FAR, FunctionId, Link, Program, To};
 use crate::report::Root;
 
 /// One program on one CPU.
@@ -42,7 +40,6 @@ pub struct Context<'a> {
     /// What is lacking, less what runs as something else.
     pub faulting: FeatureSet,
     pub roots: Vec<(FunctionId, Root)>,
-    callers: Callers,
     /// For each function: how many direct calls away the nearest lacking or undecodable instruction is.
     distances: Vec<u8>,
     /// For each function that holds lacking instructions, or is a thin wrapper of one: how close something with the
@@ -54,14 +51,14 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(program: &'a Program<'a>, lacking: FeatureSet) -> Self {
-        let (arch, callers) = (program.image.arch, Callers::new(program));
+        let arch = program.image.arch;
         let families = Families::of(arch);
-        let distances = callers.distances(|id| {
+        let is_foreign = |id| {
             program.function(id).features.intersects(lacking)
                 || program.function(id).traits.intersects(Traits::INVALID | Traits::UNRECOGNISED)
-        });
+        };
+        let (distances, roots) = rayon::join(|| program.distances(is_foreign), || roots::unasked(program));
         let follow = distances.contains(&0) || program.may_skip_xgetbv();
-        let roots = roots::unasked(program);
         let main = roots.last().filter(|root| root.1 == Root::Start).map(|root| root.0);
         let mut context = Self {
             program,
@@ -70,7 +67,6 @@ impl<'a> Context<'a> {
             lacking,
             faulting: lacking - families.silent,
             roots,
-            callers,
             distances,
             borders: Vec::new(),
             built_for_avx: baseline::is_built_for_avx(program),
@@ -113,7 +109,7 @@ impl<'a> Context<'a> {
             for id in self.program.ids().filter(|&id| self.distances[id as usize] == distance) {
                 let function = self.program.function(id);
                 let is_thin = function.end - function.start <= LARGEST_WRAPPER
-                    && self.callers.of(id).len() <= MOST_CALLS_OF_WRAPPER;
+                    && self.program.callers(id).len() <= MOST_CALLS_OF_WRAPPER;
                 // A kernel for AVX2 may well leave all that is newer than AVX to its helpers.
                 if is_thin || (function.traits.contains(Traits::NEW_VECTOR) && !self.built_for_avx) {
                     borders[id as usize] = self.nearer_callees(id).filter_map(|callee| borders[callee as usize]).max();
@@ -156,7 +152,7 @@ impl<'a> Context<'a> {
 
     /// Whether a check leads to `id`: one closes a link to it or to a function that calls it, or picks its address.
     pub fn is_behind_check(&self, id: FunctionId) -> bool {
-        let distances = self.callers.distances(|other| other == id);
+        let distances = self.program.distances(|other| other == id);
         let leads_there = |checker: FunctionId, link: &Link| match (link.to, link.local_callee()) {
             (To::Takes(taken), _) => distances[taken as usize] != FAR && self.guards.gates(checker).is_some(),
             (_, callee) => callee

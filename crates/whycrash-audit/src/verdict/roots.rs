@@ -1,5 +1,6 @@
 //! Where control enters an image.
 
+use rayon::prelude::*;
 use whycrash_binary::image::{Format, Image, Pointer, Target};
 
 use super::walk::Visit;
@@ -21,8 +22,9 @@ pub fn unasked(program: &Program<'_>) -> Vec<(FunctionId, Root)> {
         addresses.extend(windows_constructors(program).into_iter().map(|address| (address, Root::Constructor)));
     }
     addresses.extend(image.entry.map(|address| (address, Root::Start)));
-    let hooks = image.exports.iter().filter(|export| LOAD_HOOKS.iter().any(|hook| export.name.starts_with(hook)));
-    addresses.extend(hooks.map(|export| (export.address, Root::LoadHook)));
+    let exports = image.exports.par_iter().with_min_len(4096);
+    let hooks = exports.filter(|export| LOAD_HOOKS.iter().any(|hook| export.has_prefix(hook)));
+    addresses.par_extend(hooks.map(|export| (export.address, Root::LoadHook)));
     let mut roots: Vec<_> =
         addresses.into_iter().filter_map(|(address, root)| Some((program.starting_at(address)?, root))).collect();
     roots.extend(main(program).map(|id| (id, Root::Start)));
@@ -99,7 +101,7 @@ pub fn python_entries(program: &Program<'_>) -> PythonEntries {
     const SLOTS: u64 = 72;
     const EXECUTE: u64 = 2;
     let (image, mut entries) = (program.image, PythonEntries::default());
-    let hooks = image.exports.iter().filter(|export| export.name.starts_with(b"PyInit_"));
+    let hooks = image.exports.iter().filter(|export| export.has_prefix(b"PyInit_"));
     let hooks: Vec<_> = hooks.filter_map(|export| program.starting_at(export.address)).collect();
     if hooks.is_empty() {
         return entries;

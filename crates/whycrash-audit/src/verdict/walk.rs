@@ -6,11 +6,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use whycrash_binary::image::Target;
 use whycrash_isa::FeatureSet;
 
-use super::callers::FAR;
 use super::{Context, roots};
 use crate::guards::{Closeness, Facts};
 use crate::machine::Access;
-use crate::program::{FunctionId, Link, To};
+use crate::program::{FAR, FunctionId, Link, To};
 use crate::report::Root;
 
 /// After so many unchecked calls of routine code that uses a feature, a walk stops looking for the shape of a check in
@@ -43,7 +42,9 @@ pub fn seed(id: FunctionId, root: Root, facts: Facts) -> Seed {
 }
 
 pub struct Walk {
-    pub visits: Vec<Option<Visit>>,
+    /// For each function: zero, or one more than its place in `order`.
+    places: Vec<u32>,
+    visits: Vec<Visit>,
     /// The visited functions: the nearest first, and those behind a passed check last.
     pub order: Vec<FunctionId>,
 }
@@ -65,7 +66,7 @@ struct Walker<'a> {
 impl Walk {
     pub fn new(context: &Context<'_>, pointers: Pointers, seeds: impl IntoIterator<Item = Seed>) -> Self {
         let count = context.program.functions.len();
-        let mut walk = Self { visits: vec![None; count], order: Vec::new() };
+        let mut walk = Self { places: vec![0; count], visits: Vec::new(), order: Vec::new() };
         let mut walker = Walker {
             context,
             pointers,
@@ -82,18 +83,23 @@ impl Walk {
         }
         seeds.into_iter().for_each(|(id, visit)| walker.reach(id, visit));
         while let Some((id, visit)) = walker.queues.iter_mut().find_map(VecDeque::pop_front) {
-            if walk.visits[id as usize].is_none() {
-                walk.visits[id as usize] = Some(visit);
+            if walk.places[id as usize] == 0 {
+                walk.visits.push(visit);
                 walk.order.push(id);
+                walk.places[id as usize] = walk.order.len() as u32;
                 walker.expand(id, visit);
             }
         }
         walk
     }
 
+    pub fn visit(&self, id: FunctionId) -> Option<Visit> {
+        Some(self.visits[self.places[id as usize].checked_sub(1)? as usize])
+    }
+
     /// The functions from `id` back to a seed.
     pub fn way_back(&self, id: FunctionId) -> impl Iterator<Item = FunctionId> {
-        std::iter::successors(Some(id), |&id| self.visits[id as usize]?.from)
+        std::iter::successors(Some(id), |&id| self.visit(id)?.from)
     }
 }
 

@@ -9,7 +9,7 @@ use object::{Endianness, Object, ObjectSection, Pod, SectionKind};
 use rayon::prelude::*;
 use whycrash_isa::Arch;
 
-use super::{DeclaredFunction, Export, Format, Image, ImageError, Pointer, Target, sort_functions};
+use super::{AddressIndex, DeclaredFunction, Export, Format, Image, ImageError, Pointer, Target, sort_functions};
 
 struct Reader<'data> {
     image: Image<'data>,
@@ -20,7 +20,6 @@ struct Reader<'data> {
     constant: Vec<Range<u64>>,
 }
 
-#[derive(Default)]
 struct Symbols<'data> {
     functions: Vec<DeclaredFunction>,
     exports: Vec<Export<'data>>,
@@ -40,12 +39,14 @@ pub(super) fn read(data: &[u8]) -> Result<Image<'_>, ImageError> {
     let mut reader = Reader { image, file, endian, dynamic: &[], constant: Vec::new() };
     reader.image.position_dependent = kind == elf::ET_EXEC;
     reader.read_segments()?;
-    let ((unwound, symbols), by_value) =
-        rayon::join(|| rayon::join(|| reader.unwound_functions(), || reader.symbols()), || reader.pointers_by_value());
-    reader.image.functions = [unwound, symbols.functions].concat();
-    (reader.image.exports, reader.image.resolvers) = (symbols.exports, symbols.resolvers);
+    let (symbols, by_value) = rayon::join(|| reader.symbols(reader.unwound_functions()), || reader.slots_by_value());
+    (reader.image.functions, reader.image.exports, reader.image.resolvers) =
+        (symbols.functions, symbols.exports, symbols.resolvers);
     reader.read_relocations();
-    reader.image.pointers.extend(by_value);
+    let mut pointers = std::mem::take(&mut reader.image.pointers);
+    let by_value = by_value.into_par_iter().with_min_len(4096);
+    pointers.par_extend(by_value.map(|(slot, address)| reader.pointer(slot, Target::Address(address))));
+    reader.image.pointers = pointers;
     reader.image.sort_pointers();
     reader.read_start_up();
     Ok(reader.image)
@@ -62,9 +63,12 @@ impl<'data> Reader<'data> {
         object::slice_from_bytes(bytes, count).map(|(array, _)| array).unwrap_or_default()
     }
 
+    fn string_bytes(&self) -> &'data [u8] {
+        self.value(elf::DT_STRTAB).map(|address| self.image.bytes_at(address)).unwrap_or_default()
+    }
+
     fn strings(&self) -> object::StringTable<'data> {
-        let bytes = self.value(elf::DT_STRTAB).map(|address| self.image.bytes_at(address)).unwrap_or_default();
-        object::StringTable::new(bytes)
+        object::StringTable::new(self.string_bytes())
     }
 
     fn section(&self, name: &str) -> Option<Range<u64>> {
@@ -154,25 +158,33 @@ impl<'data> Reader<'data> {
         self.array(start, others.filter_map(|other| other.checked_sub(start?)).filter(|&size| size > 0).min())
     }
 
-    fn symbols(&self) -> Symbols<'data> {
-        let (endian, strings, mut found) = (self.endian, self.strings(), Symbols::default());
+    /// Adds to `unwound` the functions that only the symbols declare, or that they declare longer.
+    fn symbols(&self, unwound: Vec<DeclaredFunction>) -> Symbols<'data> {
+        let (endian, strings) = (self.endian, self.string_bytes());
         let declared = |symbol: &Sym64<Endianness>| {
             (matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && !symbol.is_undefined(endian))
                 .then(|| DeclaredFunction { start: symbol.st_value(endian), size: symbol.st_size(endian) })
         };
-        found.functions.extend(self.file.elf_symbol_table().symbols().iter().filter_map(declared));
+        let starts = AddressIndex::new(unwound.iter().map(|function| function.start).collect());
+        let is_news = |function: &DeclaredFunction| {
+            starts.find(function.start).is_none_or(|index| unwound[index as usize].size < function.size)
+        };
+        let all = self.file.elf_symbol_table().symbols().iter().chain(self.dynamic_symbols());
+        let mut further = all.filter_map(declared).filter(is_news).collect();
+        sort_functions(&mut further);
+        let mut found = Symbols { functions: unwound, exports: Vec::new(), resolvers: Vec::new() };
+        found.functions.append(&mut further);
+        found.exports.reserve(self.dynamic_symbols().len());
         for symbol in self.dynamic_symbols() {
             let Some(function) = declared(symbol) else { continue };
-            found.functions.push(function);
             if symbol.st_type() == elf::STT_GNU_IFUNC {
                 found.resolvers.push(function.start);
             } else if !symbol.is_local()
-                && let Ok(name) = symbol.name(endian, strings)
+                && let Some(name) = strings.get(symbol.st_name(endian) as usize..)
             {
                 found.exports.push(Export { name, address: function.start });
             }
         }
-        sort_functions(&mut found.functions);
         found
     }
 
@@ -251,8 +263,8 @@ impl<'data> Reader<'data> {
         }
     }
 
-    /// The pointers that no relocation lists, since the image cannot move.
-    fn pointers_by_value(&self) -> Vec<Pointer> {
+    /// The slots and values of the pointers that no relocation lists, since the image cannot move.
+    fn slots_by_value(&self) -> Vec<(u64, u64)> {
         /// How many words are one thread's job.
         const BATCH: usize = 1 << 17;
         let endian = self.endian;
@@ -283,9 +295,16 @@ impl<'data> Reader<'data> {
                 .zip(self.array::<object::U64<Endianness>>(Some(start), Some(size)).chunks(BATCH))
         });
         let find = |(start, words): (u64, &[object::U64<Endianness>])| {
-            let values = words.iter().map(|word| word.get(endian)).enumerate();
-            let pointers = values.filter(|(_, value)| value.wrapping_sub(mapped.start) < mapped.end - mapped.start);
-            pointers.map(|(index, value)| self.pointer(start + 8 * index as u64, Target::Address(value))).collect()
+            let (mut pointers, lowest, span) = (Vec::new(), mapped.start, mapped.end - mapped.start);
+            let is_mapped = |word: &object::U64<Endianness>| word.get(endian).wrapping_sub(lowest) < span;
+            // Pointers are rare, so a whole cache line is tested without a branch.
+            for (start, line) in (start..).step_by(64).zip(words.chunks(8)) {
+                if line.iter().fold(false, |any, word| any | is_mapped(word)) {
+                    let found = (start..).step_by(8).zip(line).filter(|(_, word)| is_mapped(word));
+                    pointers.extend(found.map(|(slot, word)| (slot, word.get(endian))));
+                }
+            }
+            pointers
         };
         batches.collect::<Vec<_>>().into_par_iter().map(find).collect::<Vec<Vec<_>>>().concat()
     }

@@ -4,6 +4,7 @@
 //! that table.
 
 mod elf;
+mod index;
 mod macho;
 mod pe;
 
@@ -13,6 +14,7 @@ use object::{Architecture, FileKind, Object, ObjectSymbol, SymbolKind};
 use whycrash_isa::Arch;
 
 pub use crate::Format;
+pub use index::AddressIndex;
 
 /// How many leading bytes [`looks_like_image`] needs.
 pub const MAGIC_LENGTH: usize = 8;
@@ -90,10 +92,23 @@ pub struct DeclaredFunction {
 /// A function that other modules can call.
 #[derive(Clone, Copy, Debug)]
 pub struct Export<'data> {
-    /// Its name, without the underscore that Mach-O adds.
-    pub name: &'data [u8],
+    /// Its name, which may be followed by a zero and more bytes. Few are ever wanted, so they are not measured.
+    name: &'data [u8],
     /// Its first address.
     pub address: u64,
+}
+
+impl<'data> Export<'data> {
+    /// Its name, without the underscore that Mach-O adds.
+    pub fn name(&self) -> &'data [u8] {
+        &self.name[..memchr::memchr(0, self.name).unwrap_or(self.name.len())]
+    }
+
+    /// Whether its name starts with `prefix`.
+    #[inline]
+    pub fn has_prefix(&self, prefix: &[u8]) -> bool {
+        self.name.starts_with(prefix)
+    }
 }
 
 /// One loadable image.
@@ -117,6 +132,7 @@ pub struct Image<'data> {
     pub functions: Vec<DeclaredFunction>,
     /// The pointers in its data, in order of their slots.
     pub pointers: Vec<Pointer>,
+    slots: AddressIndex,
     /// The names that it takes from other modules, without the underscore that Mach-O adds.
     pub imports: Vec<&'data [u8]>,
     /// The functions that it offers.
@@ -188,6 +204,7 @@ impl<'data> Image<'data> {
             code: Vec::new(),
             functions: Vec::new(),
             pointers: Vec::new(),
+            slots: AddressIndex::default(),
             imports: Vec::new(),
             exports: Vec::new(),
             resolvers: Vec::new(),
@@ -228,8 +245,10 @@ impl<'data> Image<'data> {
     fn put_in_order(&mut self) {
         self.code.sort_by_key(|range| range.start);
         self.code.dedup_by(|later, earlier| later.start < earlier.end);
-        self.sort_pointers();
         let code = std::mem::take(&mut self.code);
+        if self.slots.count() != self.pointers.len() {
+            self.sort_pointers();
+        }
         self.functions.retain(|function| range_of(&code, function.start).is_some());
         sort_functions(&mut self.functions);
         self.exports.retain(|export| range_of(&code, export.address).is_some());
@@ -246,6 +265,7 @@ impl<'data> Image<'data> {
         self.pointers.retain(|pointer| pointer.slot < ADDRESS_LIMIT);
         self.pointers.sort_by_key(|pointer| pointer.slot);
         self.pointers.dedup_by_key(|pointer| pointer.slot);
+        self.slots = AddressIndex::new(self.pointers.iter().map(|pointer| pointer.slot).collect());
     }
 
     /// The functions in an array of pointers.
@@ -256,12 +276,14 @@ impl<'data> Image<'data> {
     }
 
     /// The segment that maps `address`.
+    #[inline]
     pub fn segment_at(&self, address: u64) -> Option<&Segment<'data>> {
         let after = self.segments.partition_point(|segment| segment.addresses.start <= address);
         self.segments[..after].last().filter(|segment| address < segment.addresses.end)
     }
 
     /// The file's bytes from `address` to the end of its segment.
+    #[inline]
     pub fn bytes_at(&self, address: u64) -> &'data [u8] {
         let rest = |segment: &Segment<'data>| segment.bytes.get((address - segment.addresses.start) as usize..);
         self.segment_at(address).and_then(rest).unwrap_or_default()
@@ -279,6 +301,7 @@ impl<'data> Image<'data> {
     }
 
     /// The executable section that holds `address`.
+    #[inline]
     pub fn code_at(&self, address: u64) -> Option<&Range<u64>> {
         range_of(&self.code, address)
     }
@@ -290,8 +313,9 @@ impl<'data> Image<'data> {
     }
 
     /// The pointer at `slot`.
+    #[inline]
     pub fn pointer_at(&self, slot: u64) -> Option<&Pointer> {
-        self.pointers.binary_search_by_key(&slot, |pointer| pointer.slot).ok().map(|index| &self.pointers[index])
+        self.slots.find(slot).map(|index| &self.pointers[index as usize])
     }
 
     /// The symbols, as the file spells them, of the functions that start at the sorted addresses `starts`.
@@ -299,7 +323,7 @@ impl<'data> Image<'data> {
         let mut names = vec![None; starts.len()];
         for export in &self.exports {
             if let Ok(index) = starts.binary_search(&export.address) {
-                names[index].get_or_insert(export.name);
+                names[index].get_or_insert(export.name());
             }
         }
         let Ok(file) = object::File::parse(self.data) else { return names };
@@ -320,6 +344,7 @@ fn sort_functions(functions: &mut Vec<DeclaredFunction>) {
     functions.dedup_by_key(|function| function.start);
 }
 
+#[inline]
 fn range_of(ranges: &[Range<u64>], address: u64) -> Option<&Range<u64>> {
     ranges[..ranges.partition_point(|range| range.start <= address)].last().filter(|range| address < range.end)
 }

@@ -1,6 +1,7 @@
 //! x86-64 steps.
 
 mod forms;
+mod lessons;
 mod lift;
 mod skim;
 
@@ -8,11 +9,11 @@ use std::ops::Range;
 
 use forms::{FORMS, Form};
 use iced_x86::{DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
-use skim::Head;
+use skim::Transfers;
 use whycrash_binary::image::{Format, Image};
 use whycrash_isa::Arch;
 
-use super::{Access, Decoder, Flow, Operation, Passage, Step, Traits, bytes_from};
+use super::{Access, Decoder, Flow, Operation, Passage, Step, Traits, Transfer, bytes_from};
 
 /// When a number in an instruction is an address.
 struct Numbers {
@@ -32,6 +33,7 @@ pub struct X86<'data> {
     instruction: Instruction,
     numbers: Numbers,
     forms: &'static [Form],
+    transfers: Option<Box<Transfers>>,
     information: Option<InstructionInfoFactory>,
 }
 
@@ -65,6 +67,7 @@ impl<'data> X86<'data> {
             instruction: Instruction::default(),
             numbers,
             forms: &FORMS,
+            transfers: None,
             information: None,
         }
     }
@@ -120,24 +123,26 @@ impl<'data> X86<'data> {
         let form = &self.forms[instruction.code() as usize];
         let (length, flow, features) = (instruction.len() as u8, form.flow(instruction), form.features);
         let mut step = Step { address, length, flow, reference: None, features, traits: form.traits(instruction) };
-        if let Some(window) = bytes.first_chunk() {
-            let operands = [instruction.op0_kind(), instruction.op1_kind(), instruction.op2_kind()];
-            Head::new(window).learn(&step, operands.contains(&OpKind::Memory));
-        }
-        self.reference(&mut step);
         if is_implausible(bytes) {
             step.traits |= Traits::IMPLAUSIBLE;
         }
+        if let Some(window) = bytes.first_chunk() {
+            let operands = [instruction.op0_kind(), instruction.op1_kind(), instruction.op2_kind()];
+            lessons::learn(window, &step, operands.contains(&OpKind::Memory));
+        }
+        self.reference(&mut step);
         step
     }
 }
 
 impl Decoder for X86<'_> {
+    const SKIMS: bool = true;
+
     #[inline(always)]
     fn step(&mut self, address: u64) -> Step {
         self.latest = address;
         if let Some(window) = bytes_from(self.bytes, self.start, address).first_chunk()
-            && let Some(step) = Head::new(window).step(address, &self.numbers)
+            && let Some(step) = skim::step(window, address, &self.numbers)
         {
             return step;
         }
@@ -145,8 +150,14 @@ impl Decoder for X86<'_> {
     }
 
     #[inline(always)]
-    fn pass_plain(&self, addresses: Range<u64>) -> Passage {
+    fn pass_plain(&self, addresses: Range<u64>) -> Option<Passage> {
         skim::pass_plain(bytes_from(self.bytes, self.start, addresses.start), addresses, &self.numbers)
+    }
+
+    #[inline(always)]
+    fn pass_on(&mut self, from: u64, function: &Range<u64>) -> Option<(Passage, &[Transfer])> {
+        let transfers = self.transfers.get_or_insert_with(|| Box::new(Transfers::new()));
+        skim::pass_on(bytes_from(self.bytes, self.start, from), from, function, &self.numbers, transfers)
     }
 
     fn lift(&mut self, operations: &mut Vec<Operation>) {
@@ -161,29 +172,31 @@ impl Decoder for X86<'_> {
 mod tests {
     use super::*;
 
-    /// Every head with every ModRM byte, so that each lesson is tried on all the instructions that it stands for.
+    /// Every head is learnt from one instruction, and tried on others that differ in all the rest.
     #[test]
     fn skimming_agrees_with_decoding() {
         const START: u64 = 0x40_0000;
-        let tails: [&[u8]; 3] = [&[0x25, 0, 0, 0x41, 0, 0xfe], &[0x88, 0, 0x41, 0, 0x80, 0xff], &[0; 6]];
+        let tails: [&[u8]; 4] =
+            [&[0; 6], &[0x25, 0, 0, 0x41, 0, 0xfe], &[0x88, 0, 0x41, 0, 0x80, 0xff], &[0, 0, 0, 0, 0, 0x41, 0]];
         let (mut skimmed, mut bytes) = (0, Vec::new());
         for prefix in [&[][..], &[0x66], &[0xf2], &[0xf3]] {
-            for (rex, tail) in [&[][..], &[0x45], &[0x48], &[0x4f]].into_iter().zip(tails.into_iter().cycle()) {
+            for rexes in [[&[][..]; 2], [&[0x40], &[0x45]], [&[0x48], &[0x4f]]] {
                 for (escape, opcode) in (0..=255).flat_map(|opcode| [(&[][..], opcode), (&[0x0f], opcode)]) {
-                    let head = [prefix, rex, escape, &[opcode]].concat();
                     bytes.clear();
-                    for modrm in 0..=255 {
-                        [&head[..], &[modrm], tail].into_iter().for_each(|part| bytes.extend_from_slice(part));
-                        bytes.resize(bytes.len().next_multiple_of(16), 0x11);
+                    // A prefix has the same effect on every ModRM byte of one form.
+                    for modrm in (0..=255).filter(|modrm| prefix.is_empty() || matches!(modrm & 7, 2 | 4 | 5)) {
+                        for (rex, tail) in rexes.into_iter().cycle().zip(tails) {
+                            [prefix, rex, escape, &[opcode, modrm], tail]
+                                .into_iter()
+                                .for_each(|part| bytes.extend_from_slice(part));
+                            bytes.resize(bytes.len().next_multiple_of(20), 0x11);
+                        }
                     }
-                    let mut decoder = X86::over(
-                        &bytes,
-                        START,
-                        Numbers { absolute: START..2 * START, table_base: rex.is_empty().then_some(START) },
-                    );
-                    for (address, window) in (START..).step_by(16).zip(bytes.as_chunks().0) {
+                    let table_base = rexes[0].is_empty().then_some(START);
+                    let mut decoder = X86::over(&bytes, START, Numbers { absolute: START..2 * START, table_base });
+                    for (address, window) in (START..).step_by(20).zip(bytes.as_chunks().0) {
                         let decoded = decoder.decoded_step(address);
-                        if let Some(step) = Head::new(window).step(address, &decoder.numbers) {
+                        if let Some(step) = skim::step(window, address, &decoder.numbers) {
                             assert_eq!(step, decoded, "{window:02x?}");
                             skimmed += 1;
                         }
@@ -191,6 +204,6 @@ mod tests {
                 }
             }
         }
-        assert!(skimmed > 500_000, "{skimmed}");
+        assert!(skimmed > 1_000_000, "{skimmed}");
     }
 }

@@ -1,0 +1,50 @@
+//! Finds an address among many in two or three reads, where a binary search takes twenty.
+
+/// Sorted addresses.
+#[derive(Clone, Debug, Default)]
+pub struct AddressIndex {
+    addresses: Vec<u64>,
+    /// For each equal slice of the addresses' span: how many lie before it.
+    before: Vec<u32>,
+    shift: u32,
+}
+
+impl AddressIndex {
+    /// `addresses` are in order.
+    pub fn new(addresses: Vec<u64>) -> Self {
+        let (first, last) = (addresses.first().map_or(0, |&first| first), addresses.last().map_or(0, |&last| last));
+        let shift = ((last - first) / (addresses.len() as u64 + 1)).max(1).ilog2();
+        let mut before = vec![0; ((last - first) >> shift) as usize + 2];
+        addresses.iter().for_each(|address| before[((address - first) >> shift) as usize + 1] += 1);
+        (1..before.len()).for_each(|slice| before[slice] += before[slice - 1]);
+        Self { addresses, before, shift }
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.addresses.len()
+    }
+
+    /// The position of `address`.
+    #[inline]
+    pub fn find(&self, address: u64) -> Option<u32> {
+        let slice = usize::try_from(address.checked_sub(*self.addresses.first()?)? >> self.shift).ok()?;
+        let &[start, end] = self.before.get(slice..)?.first_chunk()?;
+        Some(start + self.addresses[start as usize..end as usize].binary_search(&address).ok()? as u32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_each_address_and_no_other() {
+        for addresses in [vec![], vec![7], vec![0, 1, 2], vec![16, 32, 33, 4096, 1 << 55]] {
+            let index = AddressIndex::new(addresses.clone());
+            for address in (0..5000).chain([(1 << 55) - 1, 1 << 55, (1 << 55) + 1, u64::MAX]) {
+                assert_eq!(index.find(address), addresses.binary_search(&address).ok().map(|found| found as u32));
+            }
+        }
+    }
+}
