@@ -127,6 +127,7 @@ fn context(case: &Case) -> Context {
         time: crash.process.time,
         uptime: crash.process.uptime,
         last_error: crash.process.last_error.clone(),
+        handles: crash.process.handles.clone(),
         host: crash.process.host.clone(),
         os: crash.os,
         os_version: crash.process.os_version.clone(),

@@ -1,5 +1,6 @@
 //! Everything that is known about one crash.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -82,6 +83,9 @@ pub struct Process {
     pub uptime: Option<u64>,
     /// The name of the crashed thread's `GetLastError`, unless that is zero.
     pub last_error: Option<String>,
+    /// How many handles or file descriptors it had open, by their type.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub handles: BTreeMap<String, u64>,
 }
 
 /// Evidence that is missing, unreadable or at odds with the rest.

@@ -124,6 +124,9 @@ pub struct Context {
     /// The name of the crashed thread's `GetLastError`, unless that is zero.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
+    /// How many handles or file descriptors the process had open, by their type.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub handles: BTreeMap<String, u64>,
     /// The machine's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,

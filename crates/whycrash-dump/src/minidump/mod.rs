@@ -5,6 +5,7 @@ mod apple;
 mod context;
 mod cpu;
 mod exception;
+mod handles;
 mod messages;
 mod modules;
 mod threads;
@@ -58,6 +59,7 @@ pub(crate) fn read(source: Arc<Source>, files: Arc<Modules>) -> Result<Process, 
 
     let mut facts = Crash { arch, os: streams.os, holds_private_data: true, ..Crash::default() };
     facts.process = identify(&streams);
+    facts.process.handles = handles::count(&streams, &bytes);
     facts.cpu = cpu::describe(&streams);
     address_space::add_mappings(&streams, &mut facts);
     let segments = address_space::segments(&streams);

@@ -41,7 +41,9 @@ impl<'a> Guess<'a> {
         }
         // Only x86's compilers leave functions out of a chain that others keep.
         let is_settled = !self.frame.arch.is_x86() && (chained.is_some() || self.frame.fp() == Some(0))
-            || chained.is_none() && plausible::ends_chain(self.process, self.frame);
+            || chained.is_none()
+                && (plausible::ends_chain(self.process, self.frame)
+                    || plausible::starts_thread(self.process, self.frame));
         let searched = if self.may_search && !is_settled { self.search(chained.as_ref()) } else { None };
         let chained = || chained.map(|caller| self.at_signal_frame(&caller).unwrap_or(caller));
         searched.map(|caller| (caller, Trust::Scan)).or_else(|| Some((chained()?, Trust::FramePointer)))
@@ -133,7 +135,17 @@ impl<'a> Guess<'a> {
             plausible::is_aligned(process, caller)
                 && plausible::can_be_checked(process, caller.pc())
                 && self.is_return_address(caller.pc())
-                && self.leads_somewhere(caller)
+                && match (
+                    plausible::place_in_thread_start(process, self.frame),
+                    plausible::place_in_thread_start(process, caller),
+                ) {
+                    (_, Some(_)) => true,
+                    (Some(_), None) => false,
+                    (None, None) => {
+                        !plausible::is_likelier_a_pointer(process, caller.arch, caller.pc())
+                            && (self.leads_somewhere(caller) || plausible::starts_thread(process, caller))
+                    }
+                }
         };
         let mut callers = candidates.filter(is_plausible).peekable();
         let first = callers.peek()?.clone();

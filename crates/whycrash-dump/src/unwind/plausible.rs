@@ -31,6 +31,60 @@ pub(super) fn starts_function(process: &Process, address: u64) -> bool {
     process.symbol_at(address).is_some_and(|(_, distance)| distance == 0)
 }
 
+/// Whether `address`, which no symbol covers, is more likely some other pointer than a return address.
+///
+/// A saved context holds the pc. Compilers align functions to 16 bytes and data to 8, but an x86 call ends anywhere.
+pub(super) fn is_likelier_a_pointer(process: &Process, arch: Arch, address: u64) -> bool {
+    let crashed_at = process.threads.first().and_then(|thread| thread.registers.get(arch.program_counter()));
+    let may_be_data = is_x64_windows(process, arch) && process.mapping_at(address).is_none();
+    let is_aligned = arch.is_x86() && address.is_multiple_of(if may_be_data { 8 } else { 16 });
+    (crashed_at == Some(address) || (is_aligned && process.code_before(address).is_empty()))
+        && process.symbol_at(address.wrapping_sub(1)).is_none()
+}
+
+fn is_x64_windows(process: &Process, arch: Arch) -> bool {
+    arch == Arch::X86_64 && process.facts.os == Some(Os::Windows)
+}
+
+/// The place of `frame` among the two with which Windows starts every x64 thread: 0 for the outermost.
+///
+/// That one is in ntdll, and has called a function of kernel32 with the least frame that a caller can have.
+pub(super) fn place_in_thread_start(process: &Process, frame: &Cursor) -> Option<u64> {
+    const LEAST_FRAME: u64 = 0x30;
+    /// Windows leaves less than this free at the top of a stack.
+    const TOP: u64 = 0x1000;
+    let returns_to = |sp: u64, name: &str| {
+        let module = process.pointer(sp.wrapping_sub(8)).and_then(|address| process.module_at(address));
+        module.is_some_and(|module| module.name().eq_ignore_ascii_case(name))
+    };
+    let is_outermost = |sp: u64| {
+        returns_to(sp, "ntdll.dll")
+            && returns_to(sp.wrapping_sub(LEAST_FRAME), "kernel32.dll")
+            && (process.pointer(sp.wrapping_add(TOP)).is_none() || is_at_top(process, sp, TOP))
+    };
+    let may_be_one = is_x64_windows(process, frame.arch) && !frame.exact;
+    (0..2).find(|place| may_be_one && is_outermost(frame.sp().wrapping_add(place * LEAST_FRAME)))
+}
+
+fn is_at_top(process: &Process, sp: u64, distance: u64) -> bool {
+    process.threads.iter().filter_map(|thread| thread.stack).any(|stack| stack.end.wrapping_sub(sp) < distance)
+}
+
+/// Whether no search is to be made above `frame`, since it starts its thread.
+///
+/// The loader of macOS keeps a chain of frames, so where that ends, the loader has called `main`.
+pub(super) fn starts_thread(process: &Process, frame: &Cursor) -> bool {
+    let is_loader =
+        || process.module_at(frame.pc()).is_some_and(|module| matches!(module.name(), "dyld" | "libdyld.dylib"));
+    let is_entry = || process.symbol_at(frame.lookup_pc()).is_some_and(|(symbol, _)| symbol.name == "_start");
+    !frame.exact
+        && match process.facts.os {
+            Some(Os::Macos) => is_loader(),
+            Some(Os::Windows) => place_in_thread_start(process, frame) == Some(0),
+            _ => is_entry(),
+        }
+}
+
 /// On x64, Windows and macOS demand a stack that is aligned to 16 bytes at every call.
 pub(super) fn is_aligned(process: &Process, caller: &Cursor) -> bool {
     let is_demanded = caller.arch == Arch::X86_64 && matches!(process.facts.os, Some(Os::Windows | Os::Macos));
@@ -39,7 +93,7 @@ pub(super) fn is_aligned(process: &Process, caller: &Cursor) -> bool {
 
 /// On x64 Windows, a compiled function's frame pointer may point anywhere in its frame. Only generated code chains it.
 pub(super) fn may_chain(process: &Process, frame: &Cursor) -> bool {
-    (frame.arch, process.facts.os) != (Arch::X86_64, Some(Os::Windows)) || process.module_at(frame.pc()).is_none()
+    !is_x64_windows(process, frame.arch) || process.module_at(frame.pc()).is_none()
 }
 
 /// Whether `frame` has the last record of a chain, on a system whose threads all start with one.

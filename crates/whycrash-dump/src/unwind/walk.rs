@@ -5,7 +5,7 @@ use whycrash_binary::{Step, UnwindFrame};
 use whycrash_model::{Address, Frame, Os, Trust};
 
 use super::guess::Guess;
-use super::{Cursor, Entry, Site};
+use super::{Cursor, Entry, Site, plausible};
 use crate::machine::{Machine, SIGNAL_FRAME_SIZE, SignalFrame};
 use crate::runtimes::{ManagedRuntime, ThreadWalker};
 use crate::{Process, ThreadState};
@@ -198,6 +198,13 @@ impl<'a> Unwinder<'a> {
     fn caller_of(&mut self, cursor: &Cursor, walkers: &mut Walkers<'_>) -> Option<(Cursor, Trust)> {
         match step_by_tables(self.process, cursor) {
             Some(Step::Outermost) => return None,
+            // Breakpad's tables do not mark the entry point as the outermost frame.
+            Some(Step::Caller(caller))
+                if !self.process.is_executable(caller.registers.pc)
+                    && plausible::starts_thread(self.process, cursor) =>
+            {
+                return None;
+            }
             Some(Step::Caller(caller)) => {
                 let trust = if caller.interrupted { Trust::SignalFrame } else { Trust::Cfi };
                 return Some((Cursor::at(cursor.arch, caller.registers, caller.interrupted), trust));

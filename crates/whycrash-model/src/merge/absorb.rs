@@ -144,6 +144,7 @@ fn take_surroundings(crash: &mut Crash, other: &mut Crash) {
     fill(&mut crash.process.os_version, other.process.os_version.take());
     fill(&mut crash.process.uptime, other.process.uptime);
     fill(&mut crash.process.last_error, other.process.last_error.take());
+    crash.process.handles.append(&mut other.process.handles);
     fill(&mut crash.runtime.kind, other.runtime.kind);
     let versions = (&crash.runtime.version, &other.runtime.version);
     if let Some(problem) = disagreement("runtime's version", versions, String::clone) {

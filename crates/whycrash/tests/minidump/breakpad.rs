@@ -104,32 +104,3 @@ fn x86_frame_data_skips_the_parameters_of_the_callee() {
     let found = frames_with(crash.exception(0xc000_0005, 0, 0, &[0, 0]), &symbols("windows", records));
     assert_eq!(found, ["first", "second", "third", "fourth"]);
 }
-
-#[test]
-fn a_search_passes_over_what_cannot_be_a_return_address() {
-    let records = "FUNC 1000 40 0 inner\nFUNC 1040 40 0 callback\nFUNC 2000 40 0 stale\nFUNC 3000 40 0 outer\n";
-    // The module's header, its data, a function pointer, a word where no call can have left one, and the real one.
-    let stack = [0, BASE + 0x80, 0, BASE + 0x8000, 0, BASE + 0x1040, BASE + 0x2010, BASE + 0x3010];
-    let crash = Builder::new(WINDOWS, Processor::X64, BASE + 0x1008).module("C:\\shop.exe").stack(&stack);
-    let text = symbols("windows", records);
-    let crash = crash.exception(0xc000_0005, 0, 0, &[0, 0]).explain_with(&[("shop.sym", text.as_bytes())]);
-    assert_eq!(crate::support::functions(&crash["threads"][0]), ["inner", "outer"]);
-}
-
-#[test]
-fn a_search_in_32_bit_code_gets_back_on_the_chain() {
-    let decoy = BASE + 0x4020;
-    let stack = [0, STACK + 16, BASE + 0x2010, decoy, STACK + 28, BASE + 0x3010, decoy, 0, BASE + 0x5010];
-    let crash = Builder::new(WINDOWS, Processor::X86, BASE + 0x1008).module("C:\\shop.exe").stack(&stack);
-    let crash = crash.exception(0xc000_0005, 0, 0, &[0, 0]).explain();
-    let offsets = crash["threads"][0]["frames"].as_array().unwrap().iter().map(|frame| &frame["module_offset"]);
-    assert_eq!(offsets.collect::<Vec<_>>(), ["0x1008", "0x2010", "0x3010", "0x5010"]);
-}
-
-#[test]
-fn a_search_passes_over_generated_code_that_the_dump_lacks() {
-    let maps = b"400000-410000 r-xp 0 0:0 1 /opt/shop\n700000-701000 rw-p 0 0:0 0\n900000-901000 rwxp 0 0:0 0\n";
-    let crash = Builder::new(LINUX, Processor::X64, BASE + 0x1008).module("/opt/shop").stream(0x4767_0009, maps);
-    let crash = crash.stack(&[0, 0x90_0041, 0, BASE + 0x2010]).exception(11, 1, 0, &[]).explain();
-    assert_eq!(crash["threads"][0]["frames"][1]["module_offset"], "0x2010");
-}

@@ -196,3 +196,18 @@ fn the_last_error_registers_and_modules_are_listed() {
     assert!(brief["modules"].is_null() && full["fault"]["registers"]["rcx"].is_null());
     assert_eq!([&full["fault"]["registers"]["rax"], &full["modules"][0]["name"]], ["0x18", "shop.exe"]);
 }
+
+#[test]
+fn handles_are_counted_by_type_and_never_named() {
+    let mut dump = at(WINDOWS, Processor::X64, LOAD);
+    let [file, event, secret] = ["File", "Event", "C:\\payroll.xlsx"].map(|text| dump.string(text));
+    // Its further information is a list that leads back to itself.
+    let place = dump.append(&[0; 4]) >> 32;
+    let cycle = dump.append(&pack(&[(place + 4, 4), (0, 8)])) >> 32;
+    let descriptor = |kind| pack(&[(4, 8), (kind, 4), (secret, 20), (cycle, 8)]);
+    let list = [pack(&[(16, 4), (40, 4), (4, 8)]), [event, file, event, secret].map(descriptor).concat()].concat();
+    let crash = dump.stream(12, &list).exception(0xc000_0005, 0, PC, &[0, 0x18]).explain();
+    assert_eq!(crash["context"]["handles"], serde_json::json!({"Event": 2, "File": 1, "Other": 1}));
+    assert!(!mentions(&crash, "payroll"));
+    assert!(windows(0xc000_0005, &[0, 0x18])["context"]["handles"].is_null());
+}

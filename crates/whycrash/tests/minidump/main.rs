@@ -10,6 +10,7 @@ mod damage;
 mod debuginfod;
 mod exceptions;
 mod loopback;
+mod searching;
 mod servers;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod toolchains;

@@ -1,5 +1,8 @@
 //! One crash as people read it: the answer first, and on one screen.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use whycrash_model::{
     Certainty, Frame, FrameKind, ModuleReport, Os, Report, RuntimeKind, ThreadReport, Trust, file_name,
 };
@@ -166,6 +169,17 @@ fn shortened(function: &str) -> String {
     console::truncate_str(&name, LONGEST_NAME, "…").into_owned()
 }
 
+/// `1204 (Event 1000, File 150, Key 30, …)`
+fn handles(counts: &BTreeMap<String, u64>) -> String {
+    const COMMONEST: usize = 4;
+    let mut types: Vec<(&String, &u64)> = counts.iter().collect();
+    types.sort_by_key(|(_, count)| Reverse(**count));
+    let mut listed: Vec<String> = types.iter().take(COMMONEST).map(|(name, count)| format!("{name} {count}")).collect();
+    listed.extend((types.len() > COMMONEST).then(|| "…".to_owned()));
+    let total = counts.values().copied().fold(0, u64::saturating_add);
+    if counts.is_empty() { String::new() } else { format!("{total} ({})", listed.join(", ")) }
+}
+
 fn about(crash: &Report) -> Block {
     let context = &crash.context;
     let join = |parts: &[Option<String>]| parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ");
@@ -191,6 +205,7 @@ fn about(crash: &Report) -> Block {
         ),
         ("Machine", join(&[context.cpu.clone(), system])),
         ("Last error", context.last_error.clone().unwrap_or_default()),
+        ("Handles", handles(&context.handles)),
         ("Agents", context.agents.join(", ")),
         ("Libraries", if is_jvm { context.libraries.join(", ") } else { String::new() }),
         ("Signature", crash.signature.clone()),
