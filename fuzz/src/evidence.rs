@@ -1,6 +1,6 @@
 //! Text, records and dumps, from reading to rendering.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
@@ -40,10 +40,7 @@ pub fn known_issues(input: &[u8]) {
 }
 
 pub fn dump(input: &[u8]) {
-    let bytes = input.to_vec();
-    examine(Source::computed("input", input.len() as u64, move |offset, buffer| {
-        bytes.get(offset as usize..).unwrap_or_default().read(buffer).unwrap_or(0)
-    }));
+    examine(Source::in_memory("input", input.to_vec()));
 }
 
 /// Explains, inspects and packs a dump.

@@ -67,7 +67,7 @@ impl Dump {
         }
         let mut source = Source::new(&name, file).map_err(unreadable)?;
         if Compression::sniff(&source.bytes(0, PREFIX_SIZE)).is_some() {
-            source = spill::spill(&name, File::open(path).map_err(unreadable)?)?;
+            source = spill::spill_file(&name, File::open(path).map_err(unreadable)?)?;
         }
         Self::from_source(source.located_at(path), files)
     }
@@ -127,9 +127,6 @@ impl Dump {
         let source = process.dumped().source();
         let mut crash = Crash { inputs: vec![source.name.clone()], holds_private_data: true, ..process.facts.clone() };
         crash.modules.splice(..0, process.modules().iter().map(|module| module.describe()));
-        if let Some(damage) = &source.damage {
-            crash.note_gap(format!("The compressed stream is cut short or damaged: {damage}."), None);
-        }
         let unwound = self.unwind_threads(threads, &mut crash);
         let listings = unwound.iter().flat_map(|thread| [&thread.frames, &thread.handler_frames]);
         let modules = unwind::load_names(process, listings);
@@ -142,6 +139,9 @@ impl Dump {
         answers::add_last_words(process, &mut crash);
         missing_files::note(process, &modules, &mut crash);
         self.runtimes.iter().for_each(|runtime| runtime.describe(process, &mut crash));
+        if let Some(damage) = source.damage.get() {
+            crash.note_gap(damage, None);
+        }
         crash
     }
 
@@ -175,9 +175,20 @@ impl Dump {
             thread.name_by_faulting_instruction(crash);
             unwound.push(thread);
         }
-        let mut listed = 0;
-        let others = states.iter().enumerate().filter(|(index, _)| Some(*index) != crashed);
-        for (_, state) in others.take_while(|_| threads == Threads::All) {
+        if threads == Threads::All && states.len() > unwound.len() {
+            // Naming is mostly inflating debug information, and the other threads need much the same as this one.
+            let others = rayon::in_place_scope(|scope| {
+                scope.spawn(|_| drop(unwind::load_names(&self.process, unwound.iter().map(|thread| &thread.frames))));
+                self.unwind_others(&mut unwinder, crashed)
+            });
+            unwound.extend(others);
+        }
+        unwound
+    }
+
+    fn unwind_others(&self, unwinder: &mut Unwinder<'_>, crashed: Option<usize>) -> Vec<Unwound> {
+        let (mut unwound, mut listed) = (Vec::new(), 0);
+        for (_, state) in self.process.threads.iter().enumerate().filter(|(index, _)| Some(*index) != crashed) {
             let limit = if listed < MOST_FRAMES_IN_ALL { MOST_LISTED_FRAMES } else { FEW_FRAMES };
             let thread = self.fold(state, &unwinder.walk(state), 0, limit);
             listed += thread.frames.entries().count();

@@ -4,9 +4,9 @@
 //! costs only the bytes that are gone.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::UNIX_EPOCH;
 
 const PAGE_SIZE: usize = 4096;
@@ -21,8 +21,8 @@ pub struct Source {
     pub path: Option<PathBuf>,
     /// When the file was last written, in seconds since 1970.
     pub modified: Option<i64>,
-    /// Why its decompression ended early.
-    pub(crate) damage: Option<String>,
+    /// Why some of its decompression is missing, as a sentence.
+    pub(crate) damage: Arc<OnceLock<String>>,
     file: Option<Arc<File>>,
     read: Box<Read>,
     size: u64,
@@ -59,7 +59,15 @@ impl Source {
     ) -> Self {
         let cache = std::iter::repeat_with(Mutex::default).take(CACHED_PAGES).collect();
         let (name, read) = (name.into(), Box::new(read));
-        Self { name, path: None, modified: None, damage: None, file: None, read, size, cache }
+        Self { name, path: None, modified: None, damage: Arc::default(), file: None, read, size, cache }
+    }
+
+    /// A dump that is held in memory.
+    pub fn in_memory(name: impl Into<String>, bytes: Vec<u8>) -> Self {
+        Self::computed(name, bytes.len() as u64, move |offset, buffer| {
+            let mut rest = usize::try_from(offset).ok().and_then(|offset| bytes.get(offset..)).unwrap_or_default();
+            rest.read(buffer).unwrap_or(0)
+        })
     }
 
     /// Records that the dump came from the regular file at `path`, perhaps by decompression.

@@ -70,24 +70,26 @@ impl Arch {
 
     /// The canonical name of the register with this DWARF number.
     pub fn dwarf_register(self, number: u16) -> Option<&'static str> {
-        let table = match (self, number) {
-            (Self::Ppc64le | Self::Ppc64, 65) => return Some("lr"),
-            (Self::Ppc64le | Self::Ppc64, 66) => return Some("ctr"),
-            (Self::S390x, 65) => return Some("pc"),
-            (Self::X86_64, _) => X86_64,
-            (Self::X86, _) => X86,
-            (Self::Aarch64, _) => AARCH64,
-            (Self::Arm, _) => ARM,
-            (Self::S390x, _) => S390X,
-            (Self::Ppc64le | Self::Ppc64, _) => POWER,
-            (Self::Riscv64, _) => &["zero", "ra", "sp"],
-        };
-        table.get(usize::from(number)).copied()
+        self.dwarf_registers().find(|register| register.0 == number).map(|register| register.1)
     }
 
     /// The DWARF number of the register with this canonical name.
     pub fn dwarf_number(self, name: &str) -> Option<u16> {
-        (0..=66).find(|number| self.dwarf_register(*number) == Some(name))
+        // The names are so short that a call to compare them costs more than the comparison.
+        self.dwarf_registers().find(|register| register.1.bytes().eq(name.bytes())).map(|register| register.0)
+    }
+
+    fn dwarf_registers(self) -> impl Iterator<Item = (u16, &'static str)> {
+        let (first, from_65): (&[&str], &[&str]) = match self {
+            Self::X86_64 => (X86_64, &[]),
+            Self::X86 => (X86, &[]),
+            Self::Aarch64 => (AARCH64, &[]),
+            Self::Arm => (ARM, &[]),
+            Self::S390x => (S390X, &["pc"]),
+            Self::Ppc64le | Self::Ppc64 => (POWER, &["lr", "ctr"]),
+            Self::Riscv64 => (&["zero", "ra", "sp"], &[]),
+        };
+        (0..).zip(first.iter().copied()).chain((65..).zip(from_65.iter().copied()))
     }
 
     /// The canonical name of a whole register, from any spelling in a register dump: `RAX`, `%r08`, `lr`, `gpr14`.
@@ -95,6 +97,9 @@ impl Arch {
     /// A part of a register, such as `eax` on x86-64, has none.
     pub fn canonical_register(self, name: &str) -> Option<String> {
         let name = name.trim_start_matches(['%', '$', '@']).to_ascii_lowercase();
+        if self.dwarf_number(&name).is_some() {
+            return Some(name);
+        }
         let name = name.as_str();
         let (banks, aliases): (&[(&str, &str, u8)], &[&str]) = match self {
             Self::X86_64 | Self::X86 => (&[("xmm", "xmm", 32), ("st", "st", 8)], X86_ALIASES),
@@ -113,7 +118,7 @@ impl Arch {
             (_, "sp") => Some(self.stack_pointer()),
             (Self::X86_64, "r08") => Some("r8"),
             (Self::X86_64, "r09") => Some("r9"),
-            _ => self.dwarf_number(name).and_then(|number| self.dwarf_register(number)),
+            _ => None,
         };
         let aliased = || aliases.iter().find(|names| crate::table::lists(names, name))?.split(' ').next();
         in_bank.or_else(|| known.or_else(aliased).map(str::to_owned))

@@ -25,10 +25,13 @@ use self::file::DwarfFile;
 use self::lines::{LineTable, SourceFiles};
 use self::ranges::RangeMap;
 use self::unit::Unit;
+use crate::symbols::SymbolTable;
 use crate::{Call, ModuleFile, Names, ObjectFile, Search};
 
 /// The C library's start-up code is shorter than this on every architecture.
 const LONGEST_START_UP_CODE: u64 = 128;
+/// With its padding, it is never shorter than this.
+const SHORTEST_START_UP_CODE: u64 = 48;
 
 /// Several units claim an address only where the linker folded identical functions.
 const MOST_UNITS_PER_ADDRESS: usize = 4;
@@ -84,10 +87,17 @@ impl DebugInfo {
             return listed.find_map(ask_unit);
         }
         // Every main thread ends in `_start`, which has no DWARF. Proving that would take a visit to every unit.
-        if directory.has_list() && address.wrapping_sub(self.object.entry_address()) < LONGEST_START_UP_CODE {
+        let from_entry = address.wrapping_sub(self.object.entry_address());
+        if (from_entry < LONGEST_START_UP_CODE && directory.has_list())
+            || (from_entry < SHORTEST_START_UP_CODE && self.is_started_by_library())
+        {
             return None;
         }
         ask_unit(directory.unlisted_at(&self.file, address)?)
+    }
+
+    fn is_started_by_library(&self) -> bool {
+        SymbolTable::exports(&self.object).is_some_and(|table| table.imports().any(|name| name == "__libc_start_main"))
     }
 
     fn place<'a>(&'a self, start: usize, index: &'a UnitIndex, address: u64) -> Option<Place<'a>> {

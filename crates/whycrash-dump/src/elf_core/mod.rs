@@ -1,5 +1,6 @@
 //! Linux ELF cores, as the kernel, gdb, qemu-user and .NET's createdump write them.
 
+mod bulk;
 mod cpu;
 mod headers;
 pub(crate) mod link_map;

@@ -22,6 +22,11 @@ pub(crate) fn recognise(process: &Process) -> Vec<Box<dyn ManagedRuntime>> {
     runtimes.iter().filter_map(|recognise| recognise(process)).collect()
 }
 
+/// Whether [`recognise`] is likely to find a runtime in a process that has mapped a file of this name.
+pub(crate) fn may_be_runtime(name: &str) -> bool {
+    ["libjvm", "libj9", "libcoreclr", "libpython", "python"].iter().any(|start| name.starts_with(start))
+}
+
 /// What a runtime knows about its own process. Every walk must be bounded, and may fail.
 pub trait ManagedRuntime: Send + Sync {
     /// Starts on one thread's stack. `None` if the runtime has nothing to say about it.

@@ -27,7 +27,7 @@ pub fn to_json(value: &impl Serialize, indented: bool) -> serde_json::Result<Str
     let json = if indented { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) }?;
     // JSON itself escapes only the controls below a space.
     let needs_escape = |character: char| character > '~' && steers_terminal(character);
-    if !json.contains(needs_escape) {
+    if (json.is_ascii() && !json.contains('\x7f')) || !json.contains(needs_escape) {
         return Ok(json);
     }
     let escape = |character: char| match needs_escape(character) {

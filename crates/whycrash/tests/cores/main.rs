@@ -5,6 +5,7 @@ mod support;
 
 mod bad_input;
 mod committed;
+mod compressed;
 mod inspect;
 mod raw_core;
 
