@@ -44,6 +44,11 @@ pub(crate) struct Hit<'a> {
 }
 
 impl<'a> Hit<'a> {
+    /// A line without a prefix, split at words that are no cue.
+    pub fn at(body: &'a str, start: usize) -> Self {
+        let (before, onward) = body.split_at(start);
+        Self { line: body, body, before, cue: "", after: onward, onward }
+    }
     /// All that precedes the cue, the prefix included.
     pub fn lead(&self) -> &'a str {
         &self.line[..self.line.len() - self.onward.len()]
@@ -73,6 +78,13 @@ impl<'a> Hit<'a> {
             "can",
         ];
         self.body.split_whitespace().take(64).any(|word| WORDS.contains(&word))
+    }
+
+    /// Whether the line has more words in lower case than a program's message does.
+    pub fn is_paragraph(&self) -> bool {
+        const MAX_WORDS: usize = 16;
+        let mut words = self.body.split_whitespace().filter(|word| word.bytes().all(|byte| byte.is_ascii_lowercase()));
+        words.nth(MAX_WORDS).is_some()
     }
 
     /// Whether the line is source code that prints or mentions the cue.

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use whycrash_model::{Crash, Merger};
 
 use crate::draft::Draft;
+use crate::formats::any_handler;
 use crate::line::{self, Prefix, Unwrapper};
 use crate::parse::{disassembly, hex_dump, mapping, registers};
 use crate::{cue, frames};
@@ -135,8 +136,10 @@ fn read_line(draft: &mut Draft, line: &str, body_start: usize) -> Option<bool> {
             .or_else(|| disassembly::read(draft, body))
             .or_else(|| mapping::read(draft, body))
             .or_else(|| hex_dump::read(draft, body))
+            .or_else(|| any_handler::read(draft, body))
             .or_else(|| registers::read(draft, body))
             .or_else(|| disassembly::read_bare(draft, body))
+            .or_else(|| frames::read_loose(draft, body))
             .map(|()| false)
     })
 }

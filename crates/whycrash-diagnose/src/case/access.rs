@@ -44,7 +44,11 @@ pub(super) fn identify(case: &Case) -> Option<FailedAccess> {
         };
         return Some(match (located.iter().find(covers), operands) {
             (Some((operand, start)), _) if paged => access(reported.with(*start), Some(operand), true),
-            (Some((operand, _)), _) => access(reported.clone(), Some(operand), true),
+            (Some((operand, _)), _) => {
+                // The instruction and its registers confirm an address that was only guessed.
+                let is_confirmed = !registers.inferred && !case.instruction.as_ref()?.inferred;
+                access(Fact { inferred: reported.inferred && !is_confirmed, ..reported.clone() }, Some(operand), true)
+            }
             (None, [only]) if located.is_empty() => access(reported.clone(), Some(only), true),
             (None, _) => access(reported.clone(), None, true),
         });

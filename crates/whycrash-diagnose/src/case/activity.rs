@@ -8,7 +8,7 @@ use crate::pattern::matches_any;
 
 const CONSTRUCTORS: &str = "call_init _dl_init _GLOBAL__sub_I_* _GLOBAL__I_* __static_initialization_and_destruction*
     __cxx_global_var_init* __libc_csu_init __do_global_ctors* do_init_fini *call_constructors* LdrpCallInitRoutine _initterm
-    *doModInitFunctions* *findAndRunAllInitializers*";
+    *doModInitFunctions* *findAndRunAllInitializers* PyInit_*";
 const LOADERS: &str = "ld-linux* ld-2.* ld64.so*";
 
 const COLLECTOR_FUNCTIONS: &str = "WKS::gc_heap::*mark* SVR::gc_heap::*mark* *gc_heap::garbage_collect *gc_heap::gc1

@@ -185,13 +185,22 @@ impl<'a> Case<'a> {
         self.all_observed(pick).next()
     }
 
-    /// The message of a failed check, unless a later fault shows that the process lived on.
-    pub fn failed_check(&self) -> Option<Fact<&'a str>> {
-        let message = self.observed(|observation| match observation {
+    /// Whether something was said that only a dying process says.
+    pub fn has_last_words(&self) -> bool {
+        self.crash.observations.iter().any(|fact| fact.value.ends_process())
+    }
+
+    /// The message of a failed check, whatever came after it.
+    pub fn check_message(&self) -> Option<Fact<&'a str>> {
+        self.observed(|observation| match observation {
             Observation::CheckFailed { message, .. } => Some(message.as_str()),
             _ => None,
-        });
-        message.filter(|_| self.may_have_stopped_itself())
+        })
+    }
+
+    /// The message of a failed check, unless a later fault shows that the process lived on.
+    pub fn failed_check(&self) -> Option<Fact<&'a str>> {
+        self.check_message().filter(|_| self.may_have_stopped_itself())
     }
 
     /// The message of a failed check, if it holds one of the lower-case `phrases`.

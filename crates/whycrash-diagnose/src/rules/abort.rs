@@ -18,7 +18,7 @@ pub(super) const RULE: Rule = Rule {
 
 const SUMMARY: &str = "the program called `abort`";
 const STATUS_FATAL_APP_EXIT: u32 = 0x4000_0015;
-const FAST_FAIL_FATAL_APP_EXIT: u64 = 7;
+pub(super) const FAST_FAIL_FATAL_APP_EXIT: u64 = 7;
 
 fn check(case: &Case) -> Option<Finding> {
     if let Some(destructor) = case.unjoined_thread() {

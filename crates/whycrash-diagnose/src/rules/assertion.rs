@@ -58,10 +58,7 @@ fn check(case: &Case) -> Option<Finding> {
 fn by_message(case: &Case) -> Option<Finding> {
     // Some programs stop with a store to null, which has no other sign than the message before it.
     let before_fault = || {
-        let message = case.observed(|observation| match observation {
-            Observation::CheckFailed { message, .. } => Some(message.as_str()),
-            _ => None,
-        })?;
+        let message = case.check_message()?;
         let reports_fault =
             mentions(message.value, &["signal", "sigsegv", "fault", "nil pointer", "null pointer", "access violation"]);
         let at_null = case.access.as_ref().is_none_or(|access| access.address.value == 0);

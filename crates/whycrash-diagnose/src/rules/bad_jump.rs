@@ -69,7 +69,8 @@ fn failed_fetch(case: &Case) -> Option<Finding> {
         case.crash.frames().get(1).is_some_and(|caller| {
             caller.trust != Trust::Scan && (caller.function.is_some() || caller.module.is_some())
         });
-    let settled = was_called || pc.value < NULL_PAGE || unloaded.is_some();
+    let is_guess = fault.address.as_ref().is_some_and(|address| address.inferred);
+    let settled = was_called && !is_guess || pc.value < NULL_PAGE || unloaded.is_some();
     let finding = Finding::proven(summary).because(claim, pc).with_notes(case.looks_of(pc));
     Some(
         finding

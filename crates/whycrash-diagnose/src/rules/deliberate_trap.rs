@@ -2,6 +2,7 @@ use whycrash_isa::{DataException, InstructionKind};
 use whycrash_model::{Cause, FaultCode, Question, Signal};
 
 use super::Rule;
+use super::abort::FAST_FAIL_FATAL_APP_EXIT;
 use crate::case::Case;
 use crate::case::frames::{Role, cite};
 use crate::finding::Finding;
@@ -24,8 +25,7 @@ pub(super) const RULE: Rule = Rule {
 
 const SUMMARY: &str = "the program stopped itself with a trap instruction";
 const STATUS_FAIL_FAST_EXCEPTION: u32 = 0xC000_0602;
-/// `abort` fails fast with this subcode, and has its own rule.
-const FAST_FAIL_FATAL_APP_EXIT: u64 = 7;
+
 const SUBCODES: [(u64, &str); 7] = [
     (3, "a damaged linked list"),
     (4, "an incorrect stack"),

@@ -12,7 +12,7 @@ pub(super) const RULE: Rule = Rule {
     meaning: "A garbage collector met a reference that is no valid object. The collector nearly always only finds the damage.",
     proven_by: &["The collector or its checker says that it rejected a reference."],
     suggested_by: &[
-        "A load or store faulted during a collection.",
+        "A load or store faulted, or a crash handler was entered, during a collection.",
         "An assertion about an object failed during a collection.",
     ],
     check,
@@ -98,7 +98,13 @@ fn collector_failed(case: &Case) -> Option<Finding> {
             .then(|| finding.or(Cause::Assertion, "the object is valid, and the check itself is wrong"));
     }
     let activity = case.activity.as_ref().filter(|activity| activity.value == Activity::Gc)?;
-    case.memory_fault()?;
+    // A stack may show that a handler interrupted the collector, and not for which signal.
+    let was_interrupted = case.crash.fault.signal.is_none()
+        && !case.has_last_words()
+        && case.crash.crashed_thread().is_some_and(|thread| !thread.handler_frames.is_empty());
+    if case.memory_fault().is_none() && !was_interrupted {
+        return None;
+    }
     let phase = case.crash.runtime.phase.as_ref().map(|phase| format!(" ({phase})")).unwrap_or_default();
     let mut finding = Finding::likely(SUMMARY)
         .because(format!("The thread faulted while it was collecting garbage{phase}."), activity);

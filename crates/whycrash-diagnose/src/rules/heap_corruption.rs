@@ -90,7 +90,7 @@ fn in_allocator(case: &Case) -> Option<Finding> {
     // `operator new` also ends the process when memory runs out.
     let is_other_reason =
         [Role::Throw, Role::Terminate, Role::OutOfMemory].iter().any(|role| case.stopped_by(*role).is_some());
-    let has_message = case.crash.observations.iter().any(|fact| fact.value.ends_process());
-    let aborted = case.stopped_by(Role::Abort).is_some() && !is_other_reason && !has_message;
+
+    let aborted = case.stopped_by(Role::Abort).is_some() && !is_other_reason && !case.has_last_words();
     aborted.then(|| Finding::likely(DAMAGED).because(format!("The process aborted inside {name}."), &frame))
 }

@@ -99,7 +99,7 @@ fn notified(case: &Case) -> Option<Finding> {
 fn asleep(case: &Case) -> Option<Finding> {
     let may_be_sent = case.crash.fault.signal.as_ref().is_none_or(|signal| signal.value == Signal::Abrt)
         && case.code.is_none()
-        && !case.crash.observations.iter().any(|fact| fact.value.ends_process());
+        && !case.has_last_words();
     let is_inner =
         |frame: &Frame| frame.function.as_deref().map_or(is_in_system(frame), |name| name.contains("syscall_cancel"));
     let (index, frame) = case.crash.frames().iter().enumerate().take(4).find(|(_, frame)| !is_inner(frame))?;

@@ -35,3 +35,26 @@ fn an_alignment_check_has_the_address_of_its_operand() {
 fn a_control_protection_fault_has_no_address() {
     assert_eq!(delivered(Signal::Segv, "SEGV_CPERR", 0).report().fault.address, None);
 }
+
+#[test]
+fn an_address_that_may_be_a_senders_id_needs_the_instruction() {
+    let doubted = || {
+        let facts = signal(Signal::Segv).address(0x2a4).pc(PC).stack(&["work", "main"]);
+        facts.with(|crash| crash.fault.address.iter_mut().for_each(|address| address.inferred = true))
+    };
+    doubted().suggests(NullDereference);
+    doubted().instruction("mov eax, dword ptr [rdi+0x2a4]").register("rdi", 0).proves(NullDereference);
+}
+
+#[test]
+fn a_handler_above_the_collector_stands_for_a_fault() {
+    let collecting = || {
+        signal(Signal::Segv).stack(&["MM_Scavenger::copy", "main"]).with(|crash| {
+            (crash.fault, crash.runtime.kind) = (Fault::default(), Some(RuntimeKind::Openj9));
+        })
+    };
+    collecting().leaves_open();
+    collecting()
+        .with(|crash| crash.crashed_thread_mut().handler_frames.push(Frame::default()))
+        .suggests(GcBadReference);
+}

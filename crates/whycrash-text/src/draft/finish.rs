@@ -8,7 +8,7 @@ use whycrash_model::{
 
 use super::stacks::{Stack, Style, is_same_call};
 use super::{Draft, Producer, state};
-use crate::frames::names;
+use crate::frames::{names, roles};
 use crate::parse::platform;
 
 /// A backtrace that leaves out more frames than this is said to be deep.
@@ -26,7 +26,7 @@ pub(super) fn finish(draft: &mut Draft) {
     state::settle_arch(draft);
     state::settle_registers(draft);
     state::settle_code(draft);
-    state::settle_address(&mut draft.crash);
+    state::settle_address(draft);
 
     let says_so = draft.signal().is_some() || draft.has_last_words();
     let crash = &mut draft.crash;
@@ -38,7 +38,9 @@ pub(super) fn finish(draft: &mut Draft) {
     let top = crash.frames().first();
     let is_named = top.is_some_and(|top| top.function.is_some() || top.module.is_some());
     let is_mentioned = draft.stream.mentioned_signal.is_some() || draft.stream.is_near_crash && is_named;
-    if !(says_so || is_report || !top.is_some_and(names::is_waiting) && (is_inspected || is_mentioned)) {
+    let was_handled = crash.crashed_thread().is_some_and(|thread| thread.handler_frames.iter().any(roles::is_handler));
+    let shows_death = was_handled && is_named || crash.frames().iter().any(roles::is_reporting_crash);
+    if !(says_so || is_report || shows_death || !top.is_some_and(roles::is_waiting) && (is_inspected || is_mentioned)) {
         return;
     }
     if !says_so && crash.is_crash() {
@@ -70,8 +72,8 @@ fn settle_threads(draft: &mut Draft, first_line: u64) -> bool {
         fault.pc = Some(Fact::stated(pc.0, &source));
     }
     if fault.signal.is_none() {
-        let handled = handler_frames.iter().find_map(names::handled_signal);
-        let aborted = frames.iter().take(8).any(names::is_abort).then_some(Signal::Abrt);
+        let handled = handler_frames.iter().find_map(roles::handled_signal);
+        let aborted = frames.iter().take(8).any(roles::is_abort).then_some(Signal::Abrt);
         fault.signal = handled.or(aborted).map(|signal| Fact::inferred(signal, &source));
     }
     (thread.id, thread.name) = (thread.id.or(id), thread.name.or(name));
@@ -100,14 +102,14 @@ fn start_at_fault(draft: &mut Draft, stack: &mut Stack) {
         thread.frames[0].fill_from(mem::take(&mut site));
     }
     if stack.style == Style::Debugger || found.is_none() {
-        names::mark_unnamed_trampoline(&mut thread.frames, stack.style);
+        roles::mark_unnamed_trampoline(&mut thread.frames, stack.style);
     }
     // A handler may also crash by itself, after a signal that did no harm.
     let is_secondary = !draft.signal().is_some_and(Signal::is_hardware)
         || stack.handled.is_some()
         || stack.style == Style::Own && found.is_none()
-        || thread.frames.iter().take(3).any(names::is_raising)
-        || thread.frames.first().is_some_and(names::is_waiting);
+        || thread.frames.iter().take(3).any(roles::is_raising)
+        || thread.frames.first().is_some_and(roles::is_waiting);
     if is_secondary && thread.frames.iter().any(|frame| frame.kind == FrameKind::SignalTrampoline) {
         thread.set_handlers_aside();
         if stack.style == Style::Debugger {
@@ -139,10 +141,10 @@ fn could_be_site(top: &Frame, site: &Frame) -> bool {
 /// A debugger that stops in a handler shows the handler's signal and registers.
 fn forget_handler_state(draft: &mut Draft, stack: &mut Stack) {
     let interrupted = stack.thread.frames.first();
-    let raised_itself = interrupted.is_some_and(names::is_raising);
+    let raised_itself = interrupted.is_some_and(roles::is_raising);
     let fault = &mut draft.crash.fault;
     let last = fault.signal.take();
-    let named = stack.thread.handler_frames.iter().find_map(names::handled_signal);
+    let named = stack.thread.handler_frames.iter().find_map(roles::handled_signal);
     let named = last.as_ref().zip(named).map(|(last, signal)| Fact::inferred(signal, &last.source));
     fault.signal = stack.handled.take().or(named).or_else(|| {
         let last = last.clone()?;

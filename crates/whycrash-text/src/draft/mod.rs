@@ -8,6 +8,7 @@ mod finish;
 mod stacks;
 mod state;
 mod stream;
+mod traps;
 
 use std::mem;
 use std::rc::Rc;
@@ -17,7 +18,7 @@ use whycrash_model::{Arch, Crash, Fact, Frame, RuntimeKind};
 use crate::cue::Hit;
 use crate::parse::{disassembly, hex_dump, platform, registers, time};
 pub(crate) use facts::message;
-pub(crate) use stacks::{Role, Stacks, Style};
+pub(crate) use stacks::{MAX_FRAMES, Role, Stacks, Style};
 pub(crate) use stream::Stream;
 
 /// What wrote the current piece.
@@ -168,6 +169,11 @@ impl Draft {
     /// `Some` if this producer wrote the current piece.
     pub fn within(&self, producer: Producer) -> Option<()> {
         (self.producer == producer).then_some(())
+    }
+
+    /// The value of a line that starts with its cue, in this producer's piece.
+    pub fn value_within<'a>(&self, producer: Producer, hit: &Hit<'a>) -> Option<&'a str> {
+        self.within(producer).filter(|()| hit.before.is_empty()).map(|()| hit.after.trim())
     }
 
     /// Whether anything suggests that a report is under way.

@@ -3,10 +3,10 @@
 use whycrash_model::{AddressRange, Fact, Frame, FrameKind, RuntimeKind, Signal, Thread};
 
 use super::{Draft, Producer};
-use crate::frames::{Listed, names};
+use crate::frames::{Listed, roles};
 
 /// The most frames of one stack that are kept.
-const MAX_FRAMES: usize = 4096;
+pub(crate) const MAX_FRAMES: usize = 4096;
 /// The most frames of one piece that are kept, besides the first few of each stack.
 const MAX_FRAMES_IN_ALL: usize = 65_536;
 /// The most stacks of one piece that are kept.
@@ -125,8 +125,8 @@ impl Stacks {
             let is_named = stack.role == Role::Crashed || id.is_some() && stack.thread.id == id;
             let holds_top = top.as_ref().is_some_and(|top| frames.iter().any(|frame| is_same_call(frame, top)));
             let handles =
-                frames.iter().any(|frame| frame.kind == FrameKind::SignalTrampoline || names::is_abort(frame));
-            let is_busy = !frames.first().is_some_and(names::is_waiting);
+                frames.iter().any(|frame| frame.kind == FrameKind::SignalTrampoline || roles::is_abort(frame));
+            let is_busy = !frames.first().is_some_and(roles::is_waiting);
             let length = if holds_top || is_named { frames.len() } else { 0 };
             // gdb lists the thread that stopped last.
             let place = if stack.role == Role::Thread { *index as isize } else { -(*index as isize) };

@@ -1,10 +1,10 @@
 //! Settles the processor's state: the pc, the architecture, the registers and the instruction.
 
 use whycrash_isa::Instruction;
-use whycrash_model::{Access, Address, Arch, Crash, Fact, FaultCode, ListedInstruction, Os, Registers, Signal};
+use whycrash_model::{Access, Address, Arch, Fact, FaultCode, ListedInstruction, Os, Registers, Signal};
 
-use super::Draft;
-use crate::frames::names;
+use super::{Draft, Producer, traps};
+use crate::frames::{names, roles};
 use crate::parse::disassembly::Row;
 use crate::parse::platform;
 
@@ -78,7 +78,7 @@ pub(super) fn settle_registers(draft: &mut Draft) {
     if draft.code().is_some_and(FaultCode::is_software) || draft.signal().is_none() && draft.has_last_words() {
         return;
     }
-    let Some(trap) = x86_trap(draft).or_else(|| power_trap(draft)).or_else(|| arm_trap(draft)) else { return };
+    let Some(trap) = traps::recorded_in(&draft.registers) else { return };
     let fault = &mut draft.crash.fault;
     let signal = fault.signal.get_or_insert_with(|| Fact::inferred(trap.signal, &source)).value;
     // These registers keep their values until the next trap of their kind.
@@ -93,10 +93,12 @@ pub(super) fn settle_registers(draft: &mut Draft) {
 }
 
 /// Many handlers print `si_addr` without the code. For a signal that was sent, it holds the sender's ids instead.
-pub(super) fn settle_address(crash: &mut Crash) {
+pub(super) fn settle_address(draft: &mut Draft) {
     const FIRST_USERS: std::ops::Range<u64> = 1000..1100;
     const PID_LIMIT: u32 = 1 << 22;
-    let is_asleep = crash.frames().first().is_some_and(|top| names::is_waiting(top) || names::is_raising(top));
+    let may_be_sent = !is_page_fault(draft);
+    let crash = &mut draft.crash;
+    let is_asleep = crash.frames().first().is_some_and(|top| roles::is_waiting(top) || roles::is_raising(top));
     let fault = &mut crash.fault;
     let is_plain =
         fault.code.is_none() && fault.signal.as_ref().is_some_and(|signal| !matches!(signal.value, Signal::Windows(_)));
@@ -107,58 +109,20 @@ pub(super) fn settle_address(crash: &mut Crash) {
         fault.code = Some(Fact::inferred(FaultCode::Sent { sender: Some(pid) }, &address.source));
         (fault.address, fault.access) = (None, None);
     } else {
-        address.inferred |= is_own || is_asleep && address.value != 0;
+        // Root's id is zero, and so is that of a process outside the container.
+        let may_be_roots = may_be_sent && user == 0 && pid < PID_LIMIT;
+        address.inferred |= is_own || may_be_roots || is_asleep && address.value != 0;
     }
 }
 
-/// What the processor recorded about its last exception.
-struct Trap {
-    signal: Signal,
-    code: Option<FaultCode>,
-    access: Option<Access>,
-    address: Option<u64>,
-}
-
-impl Trap {
-    fn plain(signal: Signal, code: FaultCode) -> Option<Self> {
-        Some(Self { signal, code: Some(code), access: None, address: None })
-    }
-
-    fn of_memory(access: Option<Access>, address: Option<u64>) -> Option<Self> {
-        Some(Self { signal: Signal::Segv, code: None, access, address })
-    }
-}
-
-fn x86_trap(draft: &Draft) -> Option<Trap> {
-    match draft.registers.get("trapno")? {
-        3 => Trap::plain(Signal::Trap, FaultCode::Breakpoint),
-        6 => Trap::plain(Signal::Ill, FaultCode::InvalidOpcode),
-        12 | 13 => Trap::plain(Signal::Segv, FaultCode::GeneralProtection),
-        14 => Trap::of_memory(draft.registers.get("err").map(platform::x86_access), draft.registers.get("cr2")),
-        16 | 19 => Trap::plain(Signal::Fpe, FaultCode::Float(None)),
-        _ => None,
-    }
-}
-
-fn power_trap(draft: &Draft) -> Option<Trap> {
-    const DATA_STORAGE: u64 = 0x300;
-    const DATA_SEGMENT: u64 = 0x380;
-    const IS_STORE: u64 = 0x0200_0000;
-    let vector =
-        Some(draft.registers.get("trap")? & !0xf).filter(|vector| [DATA_STORAGE, DATA_SEGMENT].contains(vector))?;
-    let status = draft.registers.get("dsisr").filter(|_| vector == DATA_STORAGE);
-    let access = status.map(|status| if status & IS_STORE == 0 { Access::Read } else { Access::Write });
-    Trap::of_memory(access, draft.registers.get("dar"))
-}
-
-fn arm_trap(draft: &Draft) -> Option<Trap> {
-    const UNKNOWN_INSTRUCTION: u64 = 0x0200_0000;
-    const BREAKPOINT_CLASS: u64 = 0x3c;
-    match draft.registers.get("esr")? {
-        UNKNOWN_INSTRUCTION => Trap::plain(Signal::Ill, FaultCode::InvalidOpcode),
-        syndrome if syndrome >> 26 == BREAKPOINT_CLASS => Trap::plain(Signal::Trap, FaultCode::Breakpoint),
-        syndrome => Trap::of_memory(Some(platform::arm_access(syndrome)?), draft.registers.get("far")),
-    }
+/// Whether something other than the signal's code shows that the address is that of an access.
+fn is_page_fault(draft: &Draft) -> bool {
+    let fault = &draft.crash.fault;
+    let is_address = |name: &&str| draft.registers.get(name) == fault.address.as_ref().map(|address| address.value);
+    // The processor's record of its last fault is all zeros in a thread that had none, and zeros mean a read.
+    let is_recorded = fault.access.as_ref().is_some_and(|access| access.value != Access::Read)
+        || fault.access.is_some() && ["cr2", "far", "dar"].iter().any(is_address);
+    is_recorded || matches!(draft.producer, Producer::Kernel | Producer::Valgrind) || draft.crash.os == Some(Os::Macos)
 }
 
 /// Stores the hex dumps, and finds the faulting instruction in the listing.

@@ -32,7 +32,7 @@ pub(super) const CUES: &[Cue] = &[
 ];
 
 fn field<'a>(draft: &Draft, hit: &Hit<'a>) -> Option<&'a str> {
-    draft.within(Producer::Apple).filter(|()| hit.before.is_empty()).map(|()| hit.after.trim())
+    draft.value_within(Producer::Apple, hit)
 }
 
 fn join(draft: &mut Draft) {

@@ -62,6 +62,9 @@ fn read(draft: &mut Draft, text: &str) {
     notes
         .filter_map(|note| Observation::from_abort_message(&message(note.as_str()?)))
         .for_each(|said| draft.observe(said));
+    if text.contains_any(&["\"asiBacktraces\"", "\"lastExceptionBacktrace\""]) && !draft.has_last_words() {
+        draft.observe(Observation::UncaughtException { type_name: None, message: None });
+    }
     for row in text_of(&value("vmRegionInfo")).lines() {
         apple::region(draft, row);
     }

@@ -5,10 +5,11 @@ use whycrash_model::{Address, FaultCode, ListedInstruction, Observation};
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, Step, Style, message};
 use crate::frames::{Listed, set_source};
+use crate::parse::exceptions;
 use crate::parse::scan::Scan;
 use crate::parse::signals;
 
-use super::{apple, windows_messages};
+use super::apple;
 
 pub(super) const CUES: &[Cue] =
     &[opening("Crash reason: ", reason), detail("Crashing instruction: `", instruction), detail("(crashed)", thread)];
@@ -33,12 +34,11 @@ fn reason(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
             let number = reason.hex_after("/").filter(|&number| number != 0);
             let numbered = number.and_then(|number| FaultCode::from_linux(signal, number as i32));
             draft.set_siginfo(signal, signals::code_in(signal, &reason).or(numbered), address);
-        } else if let Some(code) = signals::windows_code(&reason).or(described) {
+        } else if let Some(code) = exceptions::code_named(&reason).or(described) {
             // Without the kind of access, the address is that of the instruction.
             let has_access = reason.contains_any(&["_READ", "_WRITE", "_EXEC"]);
-            let access =
-                address.filter(|_| has_access).map(|address| vec![windows_messages::access_in(&reason), address]);
-            let subcode = windows_messages::fast_fail_named(&reason).map(|subcode| vec![subcode]);
+            let access = address.filter(|_| has_access).map(|address| vec![exceptions::access_in(&reason), address]);
+            let subcode = exceptions::fast_fail_named(&reason).map(|subcode| vec![subcode]);
             draft.set_exception(code, &subcode.or(access).unwrap_or_default());
         } else {
             let place = address.map(|address| format!(" at {address:#x}")).unwrap_or_default();

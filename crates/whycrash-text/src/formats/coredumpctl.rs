@@ -28,7 +28,7 @@ pub(super) const CUES: &[Cue] = &[
 ];
 
 fn field<'a>(draft: &Draft, hit: &Hit<'a>) -> Option<&'a str> {
-    draft.within(Producer::Coredumpctl).filter(|()| hit.before.is_empty()).map(|()| hit.after.trim())
+    draft.value_within(Producer::Coredumpctl, hit)
 }
 
 fn begin(draft: &mut Draft, process: &str) -> Option<()> {

@@ -21,6 +21,7 @@ pub(super) const CUES: &[Cue] = &[
     detail("-ffpe-trap=", float_traps),
     detail("feenableexcept", float_traps),
     detail("-fpe0", float_traps),
+    detail("FOAM_SIGFPE)", float_traps),
 ];
 
 /// The features may be listed on one of this many lines after the warning.
@@ -77,7 +78,7 @@ impl Section for Warning {
 
 /// Nothing shows that the option or call belongs to the program that crashed, so it is only a hint.
 fn float_traps(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let by = message(hit.onward.split([' ', '`', '(', '"']).next()?.trim_end_matches(['.', ',']));
+    let by = message(hit.onward.split([' ', '`', '(', '"']).next()?.trim_end_matches(['.', ',', ')']));
     let said = Observation::FloatTrapsEnabled { by, frames: Vec::new() };
     draft.aside(|piece, source| piece.observations.push(Fact::inferred(said, source)));
     // The line may say more.

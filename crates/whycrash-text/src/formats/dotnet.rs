@@ -1,13 +1,13 @@
-//! .NET's console messages and events, createdump's log, and `dotnet --info`.
+//! .NET's console messages and events, and createdump's log.
 
-use super::windows_messages;
-use whycrash_model::{Activity, Arch, Fact, FrameKind, Observation, Os, Repeat, RuntimeKind, Signal};
+use whycrash_model::{Activity, FrameKind, Observation, Os, Repeat, RuntimeKind, Signal};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
 use crate::frames::{Listed, names};
+use crate::parse::exceptions;
 use crate::parse::scan::Scan;
-use crate::parse::{platform, signals};
+use crate::parse::signals;
 
 pub(super) const CUES: &[Cue] = &[
     opening("Unhandled exception.", unhandled),
@@ -29,11 +29,6 @@ pub(super) const CUES: &[Cue] = &[
     opening("internal error in the .NET Runtime at IP ", internal_error),
     opening("[createdump] Gathering state for process ", dump_process),
     opening("[createdump] Crashing thread ", dump_signal),
-    detail("Microsoft.NETCore.App", installed),
-    opening(".NET Version: ", |draft, hit| {
-        hit.after.version().map(|version| draft.aside_version(RuntimeKind::Dotnet, version))
-    }),
-    detail("RID: ", platform_id),
     opening("Name: CLR20r3", problem_signature),
     opening("Name:\tCLR20r3", problem_signature),
     detail("CLR20r3", problem_signature),
@@ -89,7 +84,7 @@ pub(super) fn exception(draft: &mut Draft, text: &str) -> Option<()> {
     match type_name.rsplit('.').next()? {
         "AccessViolationException" => {
             match draft.crash.os {
-                Some(Os::Windows) => draft.set_exception(windows_messages::ACCESS_VIOLATION, &[]),
+                Some(Os::Windows) => draft.set_exception(exceptions::ACCESS_VIOLATION, &[]),
                 _ => draft.set_signal(Signal::Segv),
             }
             draft.observe(Observation::UncaughtException { type_name: Some(message(type_name)), message: None });
@@ -287,37 +282,5 @@ fn dump_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     draft.join_before_signal(DOTNET);
     draft.set_thread(hit.after.hex(), None);
     draft.set_signal(signals::of_fault(number));
-    Some(())
-}
-
-/// Takes the release from the folder of one of the runtime's files.
-pub(super) fn version_in_path(draft: &mut Draft, path: &str) -> Option<()> {
-    let folder = path.after("Microsoft.NETCore.App")?.strip_prefix(['/', '\\'])?.split(['/', '\\']).next()?;
-    folder.starts_with(|first: char| first.is_ascii_digit()).then(|| draft.aside_version(RuntimeKind::Dotnet, folder))
-}
-
-/// A path, or a row under ".NET runtimes installed". A program runs on the newest unless it asks for another.
-fn installed(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    if version_in_path(draft, hit.onward).is_some() {
-        // The line may be a frame.
-        return None;
-    }
-    let version =
-        hit.after.strip_prefix(' ').map(|rest| rest.split_word().0).filter(|word| word.version().is_some())?;
-    let line = draft.stream.line;
-    let earlier =
-        draft.stream.finished.pop_if(|(last, piece)| *last + 1 == line && piece.runtime.version.is_some()).is_some();
-    draft.aside(|piece, source| {
-        piece.runtime.kind = Some(RuntimeKind::Dotnet);
-        piece.runtime.version = Some(Fact { value: message(version), source, inferred: earlier });
-    });
-    Some(())
-}
-
-/// `RID: linux-x64`.
-fn platform_id(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let (system, arch) = hit.after.trim().rsplit_once('-')?;
-    let (os, arch) = (platform::os_named(system), Arch::from_name(arch)?);
-    draft.aside(|piece, _| (piece.runtime.kind, piece.os, piece.arch) = (Some(RuntimeKind::Dotnet), os, Some(arch)));
     Some(())
 }

@@ -5,7 +5,7 @@ use whycrash_model::{Address, Arch, Frame, FrameKind, RuntimeKind, Signal};
 
 use crate::cue::{Cue, Hit, opening};
 use crate::draft::{Draft, Producer, Role, message};
-use crate::frames::{Listed, names};
+use crate::frames::{Listed, names, roles};
 use crate::parse::json::{self, Document, items, text_of};
 use crate::parse::scan::Scan;
 
@@ -69,7 +69,7 @@ fn mark_end_of_handler(frames: &mut [Frame]) {
     let is_runtimes = |frame: &&Frame| frame.module.as_deref() == Some("libcoreclr.so");
     let last = frames.iter().skip(1).take_while(is_runtimes).count();
     if last > 0 {
-        let has_trampoline = frames.get(last + 1).is_some_and(names::is_in_c_library);
+        let has_trampoline = frames.get(last + 1).is_some_and(roles::is_in_c_library);
         frames[last + usize::from(has_trampoline)].kind = FrameKind::SignalTrampoline;
     }
 }

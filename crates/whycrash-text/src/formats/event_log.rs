@@ -8,6 +8,7 @@ use whycrash_model::{Address, Arch, Os};
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Section, Step, message};
 use crate::frames::Listed;
+use crate::parse::labelled::{self, Meaning};
 use crate::parse::scan::Scan;
 
 pub(super) const CUES: &[Cue] = &[
@@ -66,6 +67,9 @@ fn start(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         // A handler that prints the code goes on with its stack.
         draft.begin(if hit.cue == "Exception Code: " { Producer::Message } else { Producer::Notice });
         draft.mark_seen("event");
+        if hit.cue.starts_with("Exception ") {
+            draft.mark_seen("handler");
+        }
         let mut event = Event { first_line: draft.stream.line, ..Event::default() };
         event.take(hit.body);
         draft.follow(event);
@@ -163,7 +167,7 @@ impl Event {
         }
         for path in self.paths.iter().filter(|path| crate::parse::platform::os_of_module(path) == Some(Os::Windows)) {
             draft.module(path);
-            super::dotnet::version_in_path(draft, path);
+            super::dotnet_info::version_in_path(draft, path);
         }
         Some(())
     }
@@ -174,7 +178,11 @@ impl Section for Event {
         let is_next_event = self.has_code() && (line.contains(".exe, ") || line.starts_with("P1:"));
         let is_field =
             line.contains([':', '=', '<']) && !line.contains_any(&["!", "#", "Description:", "ExceptionAddress"]);
+        // Windows' own events never show the access.
+        let shows_access =
+            labelled::values(&line.to_ascii_lowercase()).any(|(meaning, _)| matches!(meaning, Meaning::Accessed(_)));
         if is_next_event
+            || shows_access
             || line.starts_with("Sig[0].Name")
             || draft.stream.line - self.first_line > MAX_LINES
             || !line.is_empty() && !is_field

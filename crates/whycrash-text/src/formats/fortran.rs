@@ -5,6 +5,7 @@ use whycrash_model::{FaultCode, FloatException, FrameKind, Observation, Signal};
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
 use crate::frames::{Listed, set_source};
+use crate::parse::exceptions;
 use crate::parse::scan::Scan;
 use crate::parse::signals;
 
@@ -68,7 +69,7 @@ fn backtrace(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
 }
 
 fn intel(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let exception = hit.after.after("Program Exception - ").and_then(signals::windows_code);
+    let exception = hit.after.after("Program Exception - ").and_then(exceptions::code_named);
     match (hit.after.decimal::<u16>()?, exception) {
         (408, _) => runtime_error(draft, hit)?,
         (41, _) => out_of_memory(draft, hit)?,

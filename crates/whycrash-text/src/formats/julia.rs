@@ -5,6 +5,7 @@ use whycrash_model::{Arch, FaultCode, FrameKind, ListedInstruction, RuntimeKind,
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, Step};
 use crate::frames::{Listed, set_source};
+use crate::parse::exceptions;
 use crate::parse::scan::Scan;
 use crate::parse::{hex_dump, signals};
 
@@ -87,7 +88,7 @@ fn unreachable(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 }
 
 fn exception(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let (code, pc) = (signals::windows_code(hit.after)?, hit.after.hex_after(" at ")?);
+    let (code, pc) = (exceptions::code_named(hit.after)?, hit.after.hex_after(" at ")?);
     draft.join_before_signal(JULIA);
     let trap = draft.crash.fault.code.take();
     draft.set_exception(code, &[]);

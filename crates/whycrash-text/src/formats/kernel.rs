@@ -1,4 +1,4 @@
-//! What Linux logs about a process that dies of a signal, and its audit records.
+//! What Linux logs about a process that dies of a signal.
 
 use whycrash_model::{AddressRange, Arch, FaultCode, Mapping, MappingKind, Os, Signal};
 
@@ -26,11 +26,6 @@ pub(super) const CUES: &[Cue] = &[
     opening("]: floating point exception (", other_architecture),
     opening("MCE: Killing ", memory_failure),
     opening("potentially unexpected fatal signal ", fatal_signal),
-    opening("ANOM_ABEND ", audit),
-    opening("type=1701 audit", audit),
-    opening("type=1326 audit", audit),
-    opening("SECCOMP auid", audit),
-    opening("type=SECCOMP", audit),
     detail("Code: ", code),
     detail("]: code: ", code),
     detail(" Comm: ", task),
@@ -139,6 +134,10 @@ fn other_architecture(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let numbered = text.hex_after(" code ").and_then(|code| FaultCode::from_linux(signal, (code as i16).into()));
     draft.set_pc(text.hex_after(" nip ").or_else(|| text.hex_after("pc=")));
     draft.set_siginfo(signal, code.or(numbered), text.hex_after(" at "));
+    // The same fault raises SIGBUS where the page is past the end of a mapped file.
+    if number.is_none() && text.contains("translation fault") {
+        draft.crash.fault.signal = draft.inferred(signal);
+    }
     if let Some(pc) = text.after("instruction: pc=") {
         draft.crash.arch = Some(if pc.split_word().0.len() > 8 { Arch::Aarch64 } else { Arch::Arm });
     }
@@ -167,10 +166,12 @@ fn memory_failure(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 fn fatal_signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let signal = Signal::from_linux(hit.after.decimal()?);
-    if draft.producer != Producer::Kernel || draft.signal() != Some(signal) || draft.has_seen("fatal signal") {
+    let known = draft.crash.fault.signal.as_ref();
+    let is_same = known.is_some_and(|known| known.value == signal || known.inferred && signal == Signal::Bus);
+    if draft.producer != Producer::Kernel || !is_same || draft.has_seen("fatal signal") {
         draft.begin(Producer::Kernel);
-        draft.set_signal(signal);
     }
+    draft.set_signal(signal);
     draft.mark_seen("fatal signal");
     Some(())
 }
@@ -196,16 +197,5 @@ fn code(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let address = pc.checked_sub((before.len() * word_size) as u64)?;
     let words = [before, words(marked)].concat();
     draft.memory.push(hex_dump::Row { address, word_size, words, line: draft.stream.line });
-    Some(())
-}
-
-fn audit(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let signal =
-        Some(Signal::from_linux(hit.after.decimal_after(" sig=")?)).filter(|&signal| signals::is_fatal(signal))?;
-    draft.begin(Producer::Notice);
-    draft.crash.process.id = hit.after.decimal_after(" pid=");
-    draft.set_program(hit.after.between("comm=\"", "\"").unwrap_or(""));
-    let syscall = hit.after.decimal_after(" syscall=");
-    draft.set_siginfo(signal, syscall.map(|_| FaultCode::Seccomp { syscall }), None);
     Some(())
 }

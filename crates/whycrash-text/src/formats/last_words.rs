@@ -25,8 +25,10 @@ fn said(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     if hit.cue.contains("Check failed") && hit.lead().contains(":ERROR:") {
         return None;
     }
-    let is_mentioned =
-        hit.is_prose() && !hit.before.is_empty() && !matches!(observation, Observation::CheckFailed { .. });
+    let is_about_heap = matches!(observation, Observation::AllocatorComplaint { .. }) && hit.is_paragraph();
+    let is_mentioned = (hit.is_prose() || is_about_heap)
+        && !hit.before.is_empty()
+        && !matches!(observation, Observation::CheckFailed { .. });
     if is_mentioned && !hit.before.contains(['`', '"', '\'', ':']) {
         return None;
     }

@@ -1,13 +1,16 @@
 //! One file for each producer of crash text. To add one, give it cues and a line in [`cues`].
 
 mod android;
+pub(crate) mod any_handler;
 mod apple;
 mod apple_json;
+mod backward;
 mod breakpad;
 mod coredumpctl;
 mod cpu_warnings;
 mod crashlytics;
 mod dotnet;
+mod dotnet_info;
 mod dotnet_json;
 mod event_log;
 mod fortran;
@@ -18,6 +21,7 @@ mod javacore;
 mod julia;
 mod kernel;
 mod kernel_arm;
+mod kernel_audit;
 mod kernel_s390;
 mod last_words;
 mod lldb;
@@ -27,6 +31,7 @@ mod mpi;
 mod node;
 mod oom;
 mod openj9;
+mod openj9_fault;
 mod openj9_heap;
 mod openj9_state;
 mod own_handlers;
@@ -52,11 +57,13 @@ pub(crate) fn cues() -> Vec<(usize, Cue)> {
         android::CUES,
         apple::CUES,
         apple_json::CUES,
+        backward::CUES,
         breakpad::CUES,
         coredumpctl::CUES,
         cpu_warnings::CUES,
         crashlytics::CUES,
         dotnet::CUES,
+        dotnet_info::CUES,
         dotnet_json::CUES,
         event_log::CUES,
         fortran::CUES,
@@ -67,6 +74,7 @@ pub(crate) fn cues() -> Vec<(usize, Cue)> {
         julia::CUES,
         kernel::CUES,
         kernel_arm::CUES,
+        kernel_audit::CUES,
         kernel_s390::CUES,
         &last_words::cues(),
         lldb::CUES,

@@ -4,7 +4,7 @@ use whycrash_model::{FaultCode, FrameKind, Os};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role};
-use crate::frames::names;
+use crate::frames::roles;
 use crate::parse::scan::Scan;
 use crate::parse::signals;
 
@@ -33,7 +33,7 @@ fn signal(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     draft.epilogue = Some(|draft| {
         let first = draft.stacks.frames_of(Role::Crashed).first_mut();
         if let Some(first) =
-            first.filter(|first| names::is_in_c_library(first) || first.module.as_deref().is_none_or(has_trampoline))
+            first.filter(|first| roles::is_in_c_library(first) || first.module.as_deref().is_none_or(has_trampoline))
         {
             first.kind = FrameKind::SignalTrampoline;
         }

@@ -1,11 +1,11 @@
-//! What programs' own handlers say about a fault, as in Zig, Bun, Dart, ClickHouse and game engines.
+//! The fixed words of programs' own handlers, as in Zig, Bun, Dart, ClickHouse and game engines.
 
-use whycrash_model::{Fact, FaultCode, Os, Signal};
+use whycrash_model::{FaultCode, Os, Signal};
 
-use super::windows_messages;
-use crate::cue::{Cue, Hit, detail, opening};
+use crate::cue::{Cue, Hit, detail, look, opening};
 use crate::draft::{Draft, Producer};
 use crate::frames::{Listed, set_source};
+use crate::parse::exceptions;
 use crate::parse::scan::Scan;
 use crate::parse::signals;
 
@@ -13,6 +13,11 @@ pub(super) const CUES: &[Cue] = &[
     opening("Segmentation fault at address ", signal_at),
     opening("Illegal instruction at address ", signal_at),
     opening("Bus error at address ", signal_at),
+    opening("Segmentation fault (", described),
+    opening("Illegal instruction (", described),
+    opening("Floating point exception (", described),
+    opening("Bus error (", described),
+    opening("Aborted (Signal sent ", described),
     opening("si_signo=Seg", siginfo),
     detail("si_signo=", siginfo),
     opening("EXCEPTION_ACCESS_VIOLATION", exception),
@@ -20,22 +25,28 @@ pub(super) const CUES: &[Cue] = &[
     opening("EXCEPTION_INT_DIVIDE_BY_ZERO", exception),
     opening("EXCEPTION_STACK_OVERFLOW", exception),
     opening("Access violation (0x", exception),
-    detail("reading address ", address),
-    detail("writing address ", address),
-    detail("inaccessible data at ", address),
-    detail("ault address: ", address),
-    detail("Address: ", |draft, hit| {
-        (hit.before.is_empty() || hit.before.ends_with(": ")).then(|| address(draft, hit))?
-    }),
     detail(" @ 0x", frame),
+    // In a large log, these draw attention to lines that are for `any_handler`.
+    opening("Invalid access at address", look),
+    opening("Invalid memory access", look),
+    opening("emory fault at ", look),
+    opening("crashed with signal", look),
+    opening("xception: 0xC0", look),
+    opening("xception 0xC0", look),
 ];
-
-/// A handler gives the address within this many lines of the signal.
-const LINES_TO_ADDRESS: u64 = 6;
 
 /// Begins a piece that the following lines may add an address and a stack to.
 pub(super) fn begin(draft: &mut Draft) {
     draft.begin(Producer::Message);
+    draft.mark_seen("handler");
+}
+
+/// Like [`begin`], for a handler that may have printed its stack first.
+pub(super) fn begin_after_stack(draft: &mut Draft) {
+    if draft.producer != Producer::Unknown {
+        return begin(draft);
+    }
+    draft.join(Producer::Message);
     draft.mark_seen("handler");
 }
 
@@ -44,6 +55,17 @@ fn signal_at(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     begin(draft);
     draft.set_siginfo(signal, None, Some(address));
     draft.set_pc(Some(address).filter(|_| signal == Signal::Ill));
+    Some(())
+}
+
+/// glibc's `psiginfo`: `Segmentation fault (Address not mapped to object [0x8])`. The stack may come before it.
+fn described(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
+    let (signal, reason) = (signals::leading(hit.cue)?, hit.onward.after(" (")?);
+    let is_sent = reason.starts_with("Signal sent by ");
+    let is_placed = reason.contains_any(&["[0x", "[(nil)]"]) && reason.contains("])");
+    ((is_sent || is_placed) && !hit.is_in_source_code()).then_some(())?;
+    begin_after_stack(draft);
+    draft.set_described_siginfo(signal, reason, reason.after("[").and_then(Scan::pointer).filter(|_| is_placed));
     Some(())
 }
 
@@ -65,7 +87,7 @@ fn siginfo(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 /// A Windows exception's name: beside its code, after a heading, or on a line of its own.
 fn exception(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let code = signals::windows_code(hit.cue)?;
+    let code = exceptions::code_named(hit.cue)?;
     let is_code = |word: &str| word.trim_matches(['(', ')', ',']).hex() == Some(code.into());
     let is_beside = is_code(hit.before.trim_end_matches([' ', '(']).last_word()) || is_code(hit.after.split_word().0);
     let has_heading = hit.before.to_ascii_lowercase().ends_with("unhandled exception: ");
@@ -78,20 +100,7 @@ fn exception(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
         site.set_module(place.between(" (", ")").unwrap_or(""));
         draft.set_site(site);
     }
-    Some(())
-}
-
-/// Only its label and its place say that the number is the fault's address, so it is a guess.
-fn address(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    draft.lines_since("handler").filter(|&lines| lines <= LINES_TO_ADDRESS && draft.crash.fault.address.is_none())?;
-    let address = hit.after.pointer().filter(|_| hit.after.starts_with_any(&["0x", "(nil)", "NULL"]))?;
-    match draft.signal()? {
-        Signal::Windows(code) => draft.set_exception(code, &[windows_messages::access_in(hit.body), address]),
-        signal => draft.set_described_siginfo(signal, hit.after, Some(address)),
-    }
-    let fault = &mut draft.crash.fault;
-    fault.address = fault.address.take().map(|address| Fact { inferred: true, ..address });
-    Some(())
+    super::any_handler::details(draft, hit.after).or(Some(()))
 }
 
 /// `3. file:line: function @ 0x401000 in /path`. The file may be missing.

@@ -5,6 +5,7 @@ use whycrash_model::{Activity, FrameKind, Observation, RuntimeKind, Signal};
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, message};
 use crate::frames::Listed;
+use crate::parse::exceptions;
 use crate::parse::scan::Scan;
 use crate::parse::signals;
 
@@ -32,7 +33,7 @@ fn fatal_error(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 /// The handler also reports exceptions that are then caught, such as COM's.
 fn exception(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    let code = signals::windows_code(hit.after).or_else(|| u32::try_from(hit.after.hex_after("code ")?).ok())?;
+    let code = exceptions::code_named(hit.after).or_else(|| u32::try_from(hit.after.hex_after("code ")?).ok())?;
     draft.begin_at(PYTHON, hit);
     draft.set_exception(code, &[]);
     draft.is_harmless = code >> 16 != 0xc000 && code != 0x8000_0003;

@@ -4,7 +4,7 @@ use whycrash_model::{Address, FrameKind, RuntimeKind, Signal};
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, message};
-use crate::frames::{Listed, names, set_source};
+use crate::frames::{Listed, roles, set_source};
 use crate::parse::scan::Scan;
 use crate::parse::{platform, signals};
 
@@ -63,7 +63,7 @@ fn native_stack(draft: &mut Draft, _: &Hit<'_>) -> Option<()> {
     draft.stacks.start(Role::Crashed);
     draft.epilogue = Some(|draft| {
         let frames = draft.stacks.frames_of(Role::Crashed);
-        let handler = frames.iter().take(8).position(|frame| names::handled_signal(frame).is_some());
+        let handler = frames.iter().take(8).position(|frame| roles::handled_signal(frame).is_some());
         if let Some(trampoline) = handler.and_then(|handler| frames.get_mut(handler + 1)) {
             trampoline.kind = FrameKind::SignalTrampoline;
         }

@@ -4,9 +4,9 @@ use whycrash_model::{Access, CheckerFinding, FaultCode, ListedInstruction, Obser
 
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, message};
-use crate::frames::{names, set_source};
+use crate::frames::{names, roles, set_source};
+use crate::parse::exceptions;
 use crate::parse::scan::Scan;
-use crate::parse::signals;
 
 pub(super) const CUES: &[Cue] = &[
     opening("Sanitizer: ", report),
@@ -72,7 +72,7 @@ pub(super) fn observe(draft: &mut Draft, tool: &str, finding: CheckerFinding, te
 /// Makes the stack begin at the program's call. Returns the function that it called.
 fn leave_out_interceptors(draft: &mut Draft) -> Option<String> {
     let frames = draft.stacks.frames_of(Role::Crashed);
-    let count = frames.iter().position(|frame| !names::is_interceptor(frame))?;
+    let count = frames.iter().position(|frame| !roles::is_interceptor(frame))?;
     let called = frames[..count].last()?.function.clone();
     draft.stacks.drop_innermost(Role::Crashed, count);
     Some(called?.trim_start_matches('_').trim_start_matches("interceptor_").to_owned())
@@ -113,7 +113,7 @@ fn error(draft: &mut Draft, tool: &str, text: &str) {
     let address = text.hex_after("address ");
     draft.set_pc(text.hex_after("(pc "));
     draft.stack_pointer = text.after("(pc ").and_then(|state| draft.stated(state.hex_after(" sp ")?));
-    if let Some(code) = signals::windows_code(name).filter(|_| name != "stack-overflow") {
+    if let Some(code) = exceptions::code_named(name).filter(|_| name != "stack-overflow") {
         draft.set_exception(code, &[]);
         draft.crash.fault.address =
             address.filter(|_| name == "access-violation").and_then(|address| draft.stated(address));

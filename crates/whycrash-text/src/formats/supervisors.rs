@@ -2,7 +2,7 @@
 
 use whycrash_model::Signal;
 
-use super::own_handlers;
+use super::{any_handler, own_handlers};
 use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer};
 use crate::frames::unix;
@@ -74,6 +74,9 @@ fn record(draft: &mut Draft, hit: &Hit<'_>, signal: Signal) -> Option<()> {
     let marks = ["at address ", "address: ", "(@", "_MAPERR ", "_ACCERR ", ") at "];
     let address = marks.iter().find_map(|mark| hit.after.hex_after(mark)).or(hit.after.contains("(nil)").then_some(0));
     draft.set_described_siginfo(signal, hit.after, address);
+    if is_handler {
+        any_handler::details(draft, hit.after);
+    }
     let pid = ["PID ", "pid "].iter().find_map(|mark| hit.body.decimal_after(mark));
     draft.crash.process.id = pid
         .filter(|_| !hit.body.contains_any(&["core as pid", "> from PID"]))

@@ -6,6 +6,7 @@ use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer, Role, Step, message};
 use crate::frames::{names, windows};
 use crate::parse::disassembly;
+use crate::parse::exceptions;
 use crate::parse::scan::Scan;
 
 pub(super) const CUES: &[Cue] = &[
@@ -77,7 +78,7 @@ fn key(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 fn bucket(draft: &mut Draft, text: &str) -> Option<()> {
     let code = text.until("!").split('_').find(|part| part.hex_digits() == Some(8))?;
     field(draft, "bucket's code", code)?;
-    if let Some(subcode) = super::windows_messages::fast_fail_named(text) {
+    if let Some(subcode) = exceptions::fast_fail_named(text) {
         draft.set_field("first", subcode);
     }
     let blamed = windows::symbol(text.after(code)?.trim_start_matches('_').trim());
@@ -198,17 +199,14 @@ fn loaded(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let (start, rest) = hit.after.split_word();
     let (end, path) = rest.split_word();
     let range = AddressRange { start: start.hex()?, end: end.hex()? };
-    super::dotnet::version_in_path(draft, path);
+    super::dotnet_info::version_in_path(draft, path);
     draft.module(path).map(|module| module.range = Some(range))
 }
 
 fn epilogue(draft: &mut Draft) {
     // A thread that stands at an access to unreadable memory has most likely just faulted there.
-    let implied = || {
-        draft
-            .field("operand")
-            .map(|operand| Fact::inferred(super::windows_messages::ACCESS_VIOLATION.into(), operand.source))
-    };
+    let implied =
+        || draft.field("operand").map(|operand| Fact::inferred(exceptions::ACCESS_VIOLATION.into(), operand.source));
     let Some(code) = draft.field("code").or(draft.field("bucket's code")).or_else(implied) else { return };
     // The analysis makes up this record for a dump that has none.
     if code.value == 0x8000_0003 && draft.field("address").is_some_and(|address| address.value == 0) {

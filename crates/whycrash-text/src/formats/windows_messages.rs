@@ -2,46 +2,24 @@
 
 use whycrash_model::{Access, Arch};
 
-use crate::cue::{Cue, Hit, opening};
+use crate::cue::{Cue, Hit, detail, opening};
 use crate::draft::{Draft, Producer};
 use crate::frames::Listed;
+use crate::parse::exceptions::{self, ACCESS_VIOLATION, access_in};
 use crate::parse::scan::Scan;
-use crate::parse::signals;
 
 pub(super) const CUES: &[Cue] = &[
     opening(" referenced memory at ", dialog),
     opening("Access violation at address ", delphi),
+    detail(".exe'", delphi),
+    detail(".dll'", delphi),
+    detail(".bpl'", delphi),
     opening("exception: access violation ", ctypes),
     opening("Unhandled page fault on ", wine_page_fault),
     opening("wine: Unhandled ", wine_exception),
     opening("read access violation.", popup),
     opening("write access violation.", popup),
 ];
-
-pub(super) const ACCESS_VIOLATION: u32 = 0xC000_0005;
-
-/// The exception's first parameter, from the word for the access.
-pub(super) fn access_in(text: &str) -> u64 {
-    match () {
-        () if text.contains_any(&["writ", "Writ", "WRIT"]) => 1,
-        () if text.contains_any(&["execut", "Execut", "EXEC"]) => 8,
-        () => 0,
-    }
-}
-
-/// The subcode of the fast-fail that `text` names.
-pub(super) fn fast_fail_named(text: &str) -> Option<u64> {
-    const NAMES: [(&str, u64); 6] = [
-        ("STACK_COOKIE_CHECK_FAILURE", 2),
-        ("CORRUPT_LIST_ENTRY", 3),
-        ("INVALID_ARG", 5),
-        ("FATAL_APP_EXIT", 7),
-        ("RANGE_CHECK_FAILURE", 8),
-        ("GUARD_ICALL_CHECK_FAILURE", 10),
-    ];
-    let name = text.after("FAST_FAIL_").or_else(|| text.after("FAIL_FAST_"))?;
-    NAMES.iter().find(|(known, _)| name.starts_with(known)).map(|row| row.1)
-}
 
 fn record(draft: &mut Draft, hit: &Hit<'_>, pc: Option<u64>, address: u64) -> Option<()> {
     (!hit.is_in_source_code()).then(|| {
@@ -57,13 +35,27 @@ fn dialog(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     record(draft, hit, Some(pc), hit.after.trim_start_matches('"').hex()?)
 }
 
-/// `Access violation at address 0040A1B2 in module 'app.exe'. Read of address 00000008.`
+/// `Access violation at address 0040A1B2 in module 'app.exe'. Read of address 00000008.` Its translations keep the
+/// order of the two addresses.
 fn delphi(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
-    record(draft, hit, Some(hit.after.hex()?), hit.after.hex_after(" of address ")?)?;
-    let is_wide = hit.after.split_word().0.trim_end_matches('.').len() > 8;
-    draft.crash.arch = Some(if is_wide { Arch::X86_64 } else { Arch::X86 });
+    let is_translated = hit.cue.starts_with('.');
+    let text = if is_translated { hit.body } else { hit.after };
+    let is_address = |word: &&str| {
+        matches!(word.len(), 8 | 16) && word.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'A'..=b'F'))
+    };
+    let addresses: Vec<&str> = text.split([' ', '.', ',']).filter(is_address).take(3).collect();
+    let [pc, address] = addresses[..] else { return None };
+    // Dates and counts may have as many digits, but have no letters and start with no zero.
+    let is_count = pc.bytes().all(|byte| byte.is_ascii_digit()) && !pc.starts_with('0');
+    (pc.len() == address.len() && !(is_count && is_translated)).then_some(())?;
+    record(draft, hit, pc.hex(), address.hex()?)?;
+    if is_translated {
+        draft.crash.fault.access = None;
+        draft.crash.fault.address.iter_mut().for_each(|address| address.inferred = true);
+    }
+    draft.crash.arch = Some(if pc.len() > 8 { Arch::X86_64 } else { Arch::X86 });
     let mut site = Listed::default();
-    site.set_module(hit.after.between("module '", "'").unwrap_or(""));
+    site.set_module(text.between(" '", "'").unwrap_or(""));
     draft.set_site(site);
     Some(())
 }
@@ -80,7 +72,7 @@ fn wine_page_fault(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 
 fn wine_exception(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
     let numbered = || u32::try_from(hit.after.hex_after("exception ")?).ok();
-    let code = signals::windows_code(hit.after).or_else(numbered)?;
+    let code = exceptions::code_named(hit.after).or_else(numbered)?;
     draft.begin(Producer::Message);
     draft.set_exception(code, &[]);
     draft.set_pc(hit.after.hex_after(" at address "));

@@ -1,8 +1,10 @@
 //! One line of a backtrace, in each tool's way.
 
 pub(crate) mod jvm;
+pub(crate) mod loose;
 pub(crate) mod names;
 pub(crate) mod numbered;
+pub(crate) mod roles;
 pub(crate) mod unix;
 pub(crate) mod windows;
 
@@ -42,7 +44,7 @@ impl Listed {
         let (name, offset) = split_offset(text);
         self.frame.function = names::function(name);
         self.frame.function_offset = offset.filter(|_| self.frame.function.is_some()).map(Address);
-        if names::is_trampoline(&self.frame) {
+        if roles::is_trampoline(&self.frame) {
             self.frame.kind = FrameKind::SignalTrampoline;
         }
     }
@@ -97,6 +99,15 @@ pub(crate) fn read_numbered(draft: &mut Draft, line: &str) -> Option<()> {
         draft.observe(observation);
     }
     Some(())
+}
+
+/// Reads a frame of no known shape: under a handler's first words or a heading, or in a numbered list of C++ calls.
+pub(crate) fn read_loose(draft: &mut Draft, line: &str) -> Option<()> {
+    let is_listed = line.starts_with('#') && draft.producer == Producer::Unknown;
+    let is_expected = draft.has_seen("handler")
+        || draft.has_seen("stack's heading")
+        || is_listed && (!draft.stacks.is_empty() || line.starts_with("#0 ") && line.contains("::"));
+    is_expected.then(|| loose::parse(line))?.map(|listed| draft.push_frame(listed))
 }
 
 /// Reads any other frame whose shape is enough to know it by.

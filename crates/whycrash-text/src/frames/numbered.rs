@@ -2,7 +2,7 @@
 
 use whycrash_model::{Address, FrameKind, Observation, Signal};
 
-use super::{Listed, names, set_source};
+use super::{Listed, names, roles, set_source};
 use crate::draft::Style;
 use crate::parse::scan::Scan;
 
@@ -79,7 +79,7 @@ fn debugger(text: &str) -> Option<Listed> {
     } else if let Some((_, source)) = arguments.rsplit_once(" at ") {
         set_source(&mut listed.frame, source);
     }
-    if !names::is_raising(&listed.frame) {
+    if !roles::is_raising(&listed.frame) {
         listed.signal = signal_argument(name, arguments);
     }
     listed.hint = listed.frame.function.as_ref().and_then(|function| argument_hint(function, arguments));

@@ -23,7 +23,9 @@ pub(crate) fn backtrace_symbols(line: &str) -> Option<Listed> {
     let has_title = |(first, title): &(&str, &str)| first.starts_with('/') && !title.contains('/');
     let path = path.split_once(' ').filter(has_title).map_or(path, |(first, _)| first);
     let (lead, path) = path.trim_end().rsplit_once([' ', '\t', ']']).unwrap_or(("", path));
-    if !path.starts_with(['/', '.']) && lead.contains(char::is_alphabetic) && !symbol.contains("+0x") {
+    let is_path =
+        path.starts_with(['/', '.']) || !lead.contains(char::is_alphabetic) && !path.contains_any(&["::", "#"]);
+    if !is_path && !symbol.contains("+0x") {
         return None;
     }
     listed.set_module(path);

@@ -16,7 +16,10 @@ pub(super) fn parse(line: &str) -> Option<Listed> {
     }
     let inlined = ["[Inline Frame]", "(Inline Function)", "(Inline)"].iter().find_map(|mark| line.after(mark));
     let mut rest = inlined.unwrap_or(line.trim_start_matches('>'));
-    let mut addresses = usize::from(inlined.is_some());
+    // The stack window numbers its rows as `[0x1c]`.
+    let numbered = rest.strip_prefix("[0x").and_then(|row| row.after("] "));
+    let mut addresses = usize::from(inlined.is_some()) + 2 * usize::from(numbered.is_some());
+    rest = numbered.unwrap_or(rest);
     loop {
         let (word, after) = rest.split_word();
         let is_filler = !word.is_empty() && word.bytes().all(|byte| b"-:`".contains(&byte));
@@ -28,10 +31,12 @@ pub(super) fn parse(line: &str) -> Option<Listed> {
     }
     let rest = rest.trim();
     let has_extension = rest.until("!").to_ascii_lowercase().contains_any(&[".dll", ".exe", ".so", ".pyd", ".node"]);
-    let is_unnamed = addresses >= 2 && (rest.starts_with("0x") || rest.contains("+0x")) && !rest.contains(' ')
+    let is_unnamed = addresses >= 2
+        && (rest.starts_with("0x") || rest.contains_any(&["+0x", " + 0x"]))
+        && (numbered.is_some() || !rest.contains(' '))
         || rest.until("()").hex_digits() == Some(16) && rest.contains("()");
     let is_named = rest.contains('!') && (has_extension || addresses > 0 || rest.contains("+0x"));
-    let mut listed = (is_named || is_unnamed).then(|| symbol(rest))??;
+    let mut listed = (is_named || is_unnamed).then(|| symbol(&rest.replace(" + 0x", "+0x")))??;
     listed.frame.inlined = inlined.is_some();
     Some(listed)
 }

@@ -40,7 +40,7 @@ impl<'a> Prefix<'a> {
                 self.pid = Some(pid.parse().ok()?);
                 Some(rest)
             }
-            _ if matches!(word, "kernel:" | "stderr:" | "stdout:" | "STDERR:" | "[ERR]") => Some(rest),
+            _ if matches!(word, "kernel:" | "stderr:" | "stdout:" | "STDERR:" | "[ERR]" | "(EE)") => Some(rest),
             // CTest's test number. Without a bracket after it, this is also how frames are numbered.
             b'0'..=b'9'
                 if rest.starts_with(" [") && word.strip_suffix(':').is_some_and(|test| test.parse::<u32>().is_ok()) =>

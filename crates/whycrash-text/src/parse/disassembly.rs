@@ -1,6 +1,6 @@
 //! Listings of instructions, from gdb and its front ends, lldb, WinDbg, Visual Studio and objdump.
 
-use whycrash_isa::Instruction;
+use whycrash_isa::{Instruction, LONGEST_INSTRUCTION};
 use whycrash_model::{Fact, ListedInstruction, Signal};
 
 use super::scan::Scan;
@@ -8,9 +8,6 @@ use crate::draft::Draft;
 
 /// The most instructions of one report that are kept, besides marked ones.
 const MAX_ROWS: usize = 4096;
-
-/// More bytes than this are a row of a hex dump.
-const LONGEST_INSTRUCTION: usize = 15;
 
 /// One instruction of a listing.
 pub(crate) struct Row {
@@ -38,6 +35,7 @@ pub(crate) fn read(draft: &mut Draft, body: &str) -> Option<()> {
     let marked = body[..body.len() - listed.len()].contains(['>', '→', '►']);
     let is_at_pc = address.hex().is_some_and(|address| draft.crash.pc() == Some(address));
     let is_delimited = marked || is_at_pc || !label.is_empty() || rest.starts_with(':') || !bytes.is_empty();
+    // More bytes than an instruction can have are a row of a hex dump.
     let text = instruction_text(text).filter(|_| is_listing && is_delimited && bytes.len() <= LONGEST_INSTRUCTION)?;
     let address = address.hex()?;
     draft.note_listed_address(address);

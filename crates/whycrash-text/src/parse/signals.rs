@@ -2,6 +2,7 @@
 
 use whycrash_model::{FaultCode, Signal};
 
+use super::exceptions::ACCESS_VIOLATION;
 use super::scan::Scan;
 
 /// How `strsignal` of glibc, musl and macOS, the shells, and the commonest translations describe a signal. A
@@ -77,6 +78,21 @@ pub(crate) fn named_in(text: &str) -> Option<Signal> {
     text.match_indices("SIG").find_map(|(start, _)| leading(&text[start..]))
 }
 
+/// Where lower-case text has the number of a fatal signal, as in `signal 11` or `signo:6`.
+pub(crate) fn numbered_in(text: &str) -> Option<(usize, Signal)> {
+    const LABELS: [&str; 6] = ["signal number", "signal no", "signal", "signum", "signo", "sig"];
+    text.match_indices("sig").find_map(|(start, _)| {
+        let rest = LABELS.iter().find_map(|label| text[start..].strip_prefix(label))?;
+        let number = rest
+            .trim_start_matches([' ', ':', '=', '#', '(', '\''])
+            .split([' ', ',', ':', ')', '(', ']', '\'', '!'])
+            .next()?;
+        // The other numbers stand for different signals on different systems.
+        let number = number.trim_end_matches('.').parse().ok().filter(|number| matches!(number, 4..=8 | 11))?;
+        (!text[..start].ends_with(char::is_alphabetic)).then(|| (start, Signal::from_linux(number)))
+    })
+}
+
 /// Whether it ends a process that did not ask to end. `SIGTERM`, `SIGINT` and `SIGPIPE` are ordinary ways to stop.
 pub(crate) fn is_fatal(signal: Signal) -> bool {
     signal.is_hardware() || matches!(signal, Signal::Abrt | Signal::Sys | Signal::Kill | Signal::Windows(_))
@@ -104,44 +120,12 @@ pub(crate) fn from_exit_status(text: &str) -> Option<Signal> {
     is_fatal(signal).then_some(signal)
 }
 
-/// The code of a Windows exception that is given by its name, such as `EXCEPTION_ACCESS_VIOLATION`.
-pub(crate) fn windows_code(name: &str) -> Option<u32> {
-    const NAMES: &[(&str, u32)] = &[
-        ("ACCESS_VIOLATION", 0xC000_0005),
-        ("IN_PAGE_ERROR", 0xC000_0006),
-        ("PAGE_ERROR", 0xC000_0006),
-        ("ILLEGAL_INSTRUCTION", 0xC000_001D),
-        ("FLT_DIVIDE_BY_ZERO", 0xC000_008E),
-        ("FLT_INVALID_OPERATION", 0xC000_0090),
-        ("FLT_OVERFLOW", 0xC000_0091),
-        ("FLT_STACK_CHECK", 0xC000_0092),
-        ("FLT_UNDERFLOW", 0xC000_0093),
-        ("FLT_DENORMAL", 0xC000_008D),
-        ("FLT_INEXACT", 0xC000_008F),
-        ("GUARD_PAGE", 0x8000_0001),
-        ("FLOAT_DIVIDE_BY_ZERO", 0xC000_008E),
-        ("FLOAT_INVALID_OPERATION", 0xC000_0090),
-        ("FLOAT_OVERFLOW", 0xC000_0091),
-        ("INT_DIVIDE_BY_ZERO", 0xC000_0094),
-        ("INTEGER_DIVIDE_BY_ZERO", 0xC000_0094),
-        ("DIVISION_BY_ZERO", 0xC000_0094),
-        ("INT_OVERFLOW", 0xC000_0095),
-        ("INTEGER_OVERFLOW", 0xC000_0095),
-        ("PRIV", 0xC000_0096),
-        ("STACK_OVERFLOW", 0xC000_00FD),
-        ("HEAP_CORRUPTION", 0xC000_0374),
-        ("STACK_BUFFER_OVERRUN", 0xC000_0409),
-        ("DATATYPE_MISALIGNMENT", 0x8000_0002),
-        ("BREAKPOINT", 0x8000_0003),
-    ];
-    let name = name.trim_start().trim_start_matches("EXCEPTION_").trim_start_matches("STATUS_");
-    let name: String = name.chars().take(32).collect::<String>().to_ascii_uppercase().replace([' ', '-'], "_");
-    NAMES.iter().find(|(known, _)| name.starts_with(known)).map(|row| row.1)
-}
-
 /// The fatal signal that a person or a program speaks of in `line`.
 pub(crate) fn mentioned_in(line: &str) -> Option<Signal> {
-    const WORDS: [(&str, Signal); 6] = [
+    const WORDS: [(&str, Signal); 9] = [
+        ("ccess violation", Signal::Windows(ACCESS_VIOLATION)),
+        ("ccess Violation", Signal::Windows(ACCESS_VIOLATION)),
+        ("AccessViolation", Signal::Windows(ACCESS_VIOLATION)),
         ("egfault", Signal::Segv),
         ("egmentation", Signal::Segv),
         ("llegal instruction", Signal::Ill),
@@ -150,7 +134,12 @@ pub(crate) fn mentioned_in(line: &str) -> Option<Signal> {
         ("Bus error", Signal::Bus),
     ];
     let described = || WORDS.iter().find(|(word, _)| line.contains(word)).map(|row| row.1);
-    line.contains("SIG").then(|| named_in(line)).flatten().filter(|&signal| is_fatal(signal)).or_else(described)
+    line.contains("SIG")
+        .then(|| named_in(line))
+        .flatten()
+        .filter(|&signal| is_fatal(signal))
+        .or_else(described)
+        .or_else(|| Some(numbered_in(line)?.1))
 }
 
 /// How `psiginfo`, Open MPI, UCX, lldb and valgrind describe an `si_code`, in lower case.
@@ -178,6 +167,8 @@ const CODE_DESCRIPTIONS: &[(&str, &str)] = &[
     ("fp inexact", "FPE_FLTRES"),
     ("fp invalid", "FPE_FLTINV"),
     ("tkill(2)", "SI_TKILL"),
+    ("by tkill()", "SI_TKILL"),
+    ("by kill()", "SI_USER"),
     ("kill(2) or raise(3)", "SI_USER"),
     ("point overflow", "FPE_FLTOVF"),
     ("point underflow", "FPE_FLTUND"),

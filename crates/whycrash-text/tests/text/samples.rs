@@ -4,13 +4,14 @@ use whycrash_model::{Crash, ListedInstruction, Observation};
 
 use crate::crashes;
 
-const FILES: [&str; 6] = [
+const FILES: [&str; 7] = [
     include_str!("reports/linux.txt"),
     include_str!("reports/debuggers.txt"),
     include_str!("reports/systems.txt"),
     include_str!("reports/runtimes.txt"),
     include_str!("reports/fragments.txt"),
     include_str!("reports/variants.txt"),
+    include_str!("reports/handlers.txt"),
 ];
 
 pub struct Sample {
@@ -79,6 +80,9 @@ fn fact(crash: &Crash, name: &str, expected: &str) -> Option<String> {
         "frames" => crash.frames().len().to_string(),
         "thread" => crash.crashed_thread()?.name.clone()?,
         "threads" => crash.threads.len().to_string(),
+        "doubt" if expected == "signal" => {
+            fault.signal.as_ref().filter(|fact| fact.inferred).map(|_| "signal".to_owned())?
+        }
         "doubt" if fault.address.as_ref().is_some_and(|address| address.inferred) => "address".to_owned(),
         "doubt" => crash.observations.iter().find(|fact| fact.inferred).map(|_| "said".to_owned())?,
         "repeats" => crash.repeats.to_string(),

@@ -112,6 +112,7 @@ fn in_the_middle_of_a_large_log() {
             "a check that ends in a trap",
         ]
         .contains(&title)
+            || title.starts_with("pasted: ")
     };
     let mut mistakes = Vec::new();
     for sample in samples::all().filter(|sample| !is_fragment(sample.title)) {
