@@ -212,9 +212,15 @@ impl Dump {
             return Some((signalled, walk, origin));
         }
         let others = process.threads.iter().enumerate().filter(|(_, state)| !state.crashed);
-        let elsewhere = others.take_while(|_| origin::may_be_elsewhere(process)).find_map(|(index, state)| {
+        let may_be_any = origin::may_be_elsewhere(process);
+        // Managed runtimes park threads in handlers as a matter of course.
+        let is_suspect = |state| may_be_any || self.runtimes.is_empty() && origin::may_await_reporter(process, state);
+        let elsewhere = others.filter(|(_, state)| is_suspect(state)).find_map(|(index, state)| {
             let walk = unwinder.walk(state);
             let mut origin = origin::beneath_handlers(process, state, &walk)?;
+            if !may_be_any && !origin.fault.signal().is_some_and(Signal::is_hardware) {
+                return None;
+            }
             // A runtime may be handling a fault that it meant to cause.
             if origin.fault.final_signal.is_some() || process.facts.fault.signal.is_none() {
                 origin::doubt(&mut origin.fault);

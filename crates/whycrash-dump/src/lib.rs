@@ -32,4 +32,4 @@ pub use place::Place;
 pub use process::{DumpedMemory, LoadedModule, Process, Segment, ThreadState, Words};
 pub use source::Source;
 pub use spill::{LARGEST_STREAM, LARGEST_UNSIZED_STREAM, largest_expansion};
-pub use unwind::{Cursor, MOST_FRAMES, MOST_LISTED_FRAMES};
+pub use unwind::{Cursor, MOST_FRAMES, MOST_LISTED_FRAMES, frames_of_calls};

@@ -20,6 +20,8 @@ pub enum Observation {
     CheckFailed { message: String, location: Option<String> },
     /// No handler caught an exception.
     UncaughtException { type_name: Option<String>, message: Option<String> },
+    /// The heap is in the dump, and the thread that called `std::terminate` is handling no exception in it.
+    NoException,
     /// The runtime said that a stack ran out.
     StackExhausted { message: String },
     /// The process said that it could not get memory.
@@ -50,6 +52,8 @@ pub enum Observation {
     DumpRequested { reason: String },
     /// The source expression whose value a register held at the fault, such as `conn->config`.
     Variable { register: String, expression: String },
+    /// The bad pointer is the random key with which glibc's `free` marks a block.
+    FreedMark,
     /// The symbol that covers an address.
     Symbol { address: u64, name: String },
     /// The code at an address differs from the module's file.

@@ -13,6 +13,8 @@ pub enum Question {
     Object(u64),
     /// Which symbol covers this address? Answered by [`Observation::Symbol`].
     Symbol(u64),
+    /// Is this value the allocator's mark of a freed block? Answered by [`Observation::FreedMark`] if so.
+    FreedMark(u64),
     /// Is the code at the pc that of its file? Answered by [`Observation::CodeChanged`] if not.
     CodeIntegrity,
     /// How large is this mapped file now? Answered by [`Observation::FileSize`].

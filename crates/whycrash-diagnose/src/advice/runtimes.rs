@@ -128,7 +128,10 @@ fn blame_owner(case: &Case, runtime: RuntimeKind) -> Option<String> {
     let title = runtime.title();
     match case.activity.as_ref()?.value {
         Activity::NativeLibrary => {
-            let module = case.culprit().and_then(|frame| frame.value.module.as_deref())?;
+            let module = case
+                .culprit()
+                .filter(|frame| !frame.value.is_managed())
+                .and_then(|frame| frame.value.module.as_deref())?;
             let check = if matches!(runtime, RuntimeKind::Hotspot | RuntimeKind::Openj9) {
                 " `-Xcheck:jni` finds many JNI mistakes."
             } else {

@@ -113,7 +113,9 @@ impl FailedAccess {
     /// The questions that say more about a bad pointer.
     pub fn questions(&self, case: &Case) -> Vec<Question> {
         let variable = self.pointer(case).map(|(name, _)| Question::Variable(name.to_owned()));
-        variable.into_iter().chain([Question::CodeIntegrity]).collect()
+        let mark =
+            self.pointer(case).and_then(|(_, value)| value).filter(|value| value >> 48 != 0).map(Question::FreedMark);
+        variable.into_iter().chain(mark).chain([Question::CodeIntegrity]).collect()
     }
 
     /// The sentence that says what failed.

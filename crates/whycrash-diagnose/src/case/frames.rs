@@ -1,6 +1,6 @@
 //! What the well-known functions of C libraries and runtimes mean on a stack.
 
-use whycrash_model::{Fact, Frame, Trust};
+use whycrash_model::{Fact, Frame, Observation, Trust};
 
 use super::Case;
 use crate::pattern::{matches_any, mentions};
@@ -31,6 +31,10 @@ pub(crate) enum Role {
     StackOverflow,
     /// It runs only to report an integer division by zero.
     DivideByZero,
+    /// It runs only to report an access through null.
+    NullAccess,
+    /// It turns a fault into a panic.
+    FaultToPanic,
     Allocator,
     /// It copies, fills, compares or measures memory that its caller names.
     MemoryRoutine,
@@ -46,12 +50,14 @@ const ROLES: &[(Role, &str)] = &[
         RtlpHpHeapHandleError RtlpLogHeapFailure scudo::report*Chunk* scudo::reportHeader* *InvalidFree
         *BUG_IN_CLIENT_OF_LIBMALLOC*"),
     (Role::StackCookieCheck, "stack_chk_fail* report_gsfailure"),
-    (Role::BufferCheck, "chk_fail chk_fail_overflow report_rangecheckfailure fdelt_chk fdelt_warn"),
+    (Role::BufferCheck, "chk_fail chk_fail_overflow report_rangecheckfailure fdelt_chk fdelt_warn *ubsan_handle_out_of_bounds*"),
     (Role::OutOfMemory, "*FatalProcessOutOfMemory *ReportOOMFailure node::*OOMErrorHandler *handle_alloc_error*
         std::alloc::rust_oom std::__throw_bad_alloc *TerminateBecauseOutOfMemory *OnNoMemory* mozalloc_handle_oom
         NS_ABORT_OOM report_vm_out_of_memory"),
     (Role::StackOverflow, "std::sys::*stack_overflow::*signal_handler *HandleFatalStackOverflow"),
-    (Role::DivideByZero, "aeabi_idiv0 aeabi_ldiv0 gmp_divide_by_zero"),
+    (Role::DivideByZero, "aeabi_idiv0 aeabi_ldiv0 gmp_divide_by_zero runtime.panicdivide core::panicking::*_by_zero"),
+    (Role::NullAccess, "runtime.panicmem core::panicking::panic_null_pointer_dereference"),
+    (Role::FaultToPanic, "runtime.sigpanic"),
     (Role::Assertion, "assert_fail assert_fail_base assert_perror_fail assert_rtn assert assert2 wassert libc_assert_fail
         std::__glibcxx_assert_fail std::__replacement_assert g_assertion_message* qt_assert* QMessageLogger::fatal
         rust_panic* rust_begin_unwind *::rust_begin_unwind *::rust_panic core::panicking::* std::panicking::*panic*
@@ -136,6 +142,14 @@ fn role_of_name(name: &str) -> Option<Role> {
 pub(crate) fn role(frame: &Frame) -> Option<Role> {
     match (&frame.function, &frame.module) {
         _ if frame.trust == Trust::Scan => None,
+        // Only Windows' C runtime has a function of this plain name.
+        (Some(function), Some(module))
+            if function == "terminate"
+                && !is_system_module(module)
+                && !matches_any("*.exe *.dll", &module.to_ascii_lowercase()) =>
+        {
+            None
+        }
         (Some(function), _) => role_of_name(undecorated(&bare_name(function))),
         (None, module) => {
             matches_any("libjemalloc* libtcmalloc* libmimalloc*", module.as_deref()?).then_some(Role::Allocator)
@@ -166,7 +180,18 @@ pub(crate) fn is_helper(frame: &Frame) -> bool {
         __rust* _mm_* _mm256_* _mm512_* sun.misc.Unsafe.* jdk.internal.misc.Unsafe.* Unsafe_* runtime.mem* runtime.panic*
         runtime.sigpanic* runtime.cgocall runtime.asmcgocall _start __libc_start_*";
     let is_standard = || frame.function.as_deref().is_some_and(|function| matches_any(STANDARD, &bare_name(function)));
-    is_in_system(frame) || is_standard() || role(frame).is_some()
+    // `_FORTIFY_SOURCE` wraps the C library's functions in inline ones.
+    let is_wrapper =
+        frame.inlined && frame.file.as_deref().is_some_and(|file| matches_any("*/include/*bits/*.h", file));
+    is_in_system(frame) || is_standard() || is_wrapper || role(frame).is_some()
+}
+
+/// Whether a frame only passes on a call that managed code makes to a C function.
+fn is_bridge(frame: &Frame) -> bool {
+    frame
+        .module
+        .as_deref()
+        .is_some_and(|module| matches_any("libffi* _ctypes.* _cffi_backend.* libjnidispatch.*", module))
 }
 
 /// Whether a thread in this function only waits, so that it can neither fault nor abort.
@@ -227,6 +252,47 @@ impl<'a> Case<'a> {
         Some(cite(index, &self.crash.frames()[index]))
     }
 
+    /// The innermost function with this role, and its caller, whatever ended the process.
+    pub fn call_to(&self, role: Role) -> Option<(Fact<&'a Frame>, &'a Frame)> {
+        let first = self.roles.iter().position(|known| *known == Some(role))?;
+        let index = first + self.roles[first + 1..].iter().take_while(|known| **known == Some(role)).count();
+        let frames = self.crash.frames();
+        Some((cite(index, &frames[index]), frames.get(index + 1)?))
+    }
+
+    /// The code that called `std::terminate`, if that is the program's own and not the C++ runtime.
+    pub fn terminated_by(&self) -> Option<&'a Frame> {
+        self.stopped_by(Role::Terminate)?;
+        let (terminate, caller) = self.call_to(Role::Terminate)?;
+        let is_plain = terminate.value.function.as_deref().is_some_and(|name| bare_name(name) == "std::terminate");
+        (is_plain && !is_helper(caller) && self.stopped_by(Role::Throw).is_none()).then_some(caller)
+    }
+
+    /// The sign that `std::terminate` ran with no exception: by a plain call, or by a `throw;` outside any handler.
+    pub fn terminated_without_exception(&self) -> Option<Fact<()>> {
+        let rethrows =
+            |frame: Fact<&Frame>| frame.value.function.as_deref().is_some_and(|name| name.ends_with("cxa_rethrow"));
+        let may_have_none = self.terminated_by().is_some() || self.stopped_by(Role::Throw).is_some_and(rethrows);
+        let none = self.observed(|observation| (*observation == Observation::NoException).then_some(()));
+        none.filter(|_| may_have_none && self.exception_type().is_none())
+    }
+
+    /// The function in which Go's runtime gave up, if it is one of `patterns` and no message says more.
+    pub fn go_threw_in(&self, patterns: &str) -> Option<Fact<&'a Frame>> {
+        self.stopped_by(Role::Assertion).filter(|_| self.failed_check().is_none())?;
+        let frames = self.crash.frames();
+        let throw =
+            frames.iter().take(FATAL_DEPTH).position(|frame| frame.function.as_deref() == Some("runtime.throw"))?;
+        let caller = frames.get(throw + 1)?;
+        matches_any(patterns, caller.function.as_deref()?).then(|| cite(throw + 1, caller))
+    }
+
+    /// Whether the frame that faulted has a caller that was unwound, not guessed.
+    pub fn has_known_caller(&self) -> bool {
+        let mut physical = self.crash.frames().iter().filter(|frame| !frame.inlined);
+        physical.nth(1).is_some_and(|caller| !matches!(caller.trust, Trust::Scan | Trust::Reported))
+    }
+
     /// The destructor of a `std::thread`, if that called `std::terminate`.
     pub fn unjoined_thread(&self) -> Option<Fact<&'a Frame>> {
         self.stopped_by(Role::Terminate)?;
@@ -269,12 +335,19 @@ impl<'a> Case<'a> {
         let placed = frames.filter(|(_, frame)| frame.function.is_some() || frame.module.is_some());
         let is_own = |frame: &Frame| !(is_helper(frame) || self.may_have_stopped_itself() && gives_up(frame));
         let (index, frame) = placed.clone().find(|(_, frame)| is_own(frame)).or(placed.clone().next())?;
+        let mut managed = placed.filter(|(_, caller)| is_bridge(frame) && caller.is_managed() && is_own(caller));
+        let (index, frame) = managed.next().unwrap_or((index, frame));
         Some(cite(index, frame))
     }
 
     /// The culprit, for use in a sentence.
     pub fn place(&self) -> String {
-        self.culprit().map_or_else(|| "the code that crashed".to_owned(), |frame| describe(frame.value))
+        // After a tail call from `main`, only the start-up code is left.
+        let starts_up =
+            |frame: &Frame| frame.function.as_deref().is_some_and(|name| matches_any("_start __libc_start_*", name));
+        self.culprit()
+            .filter(|frame| !starts_up(frame.value))
+            .map_or_else(|| "the code that crashed".to_owned(), |frame| describe(frame.value))
     }
 }
 

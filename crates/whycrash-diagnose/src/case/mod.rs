@@ -12,6 +12,7 @@ pub(crate) use runtime::is_runtime_module;
 use whycrash_isa::{Instruction, InstructionKind, LONGEST_INSTRUCTION};
 use whycrash_model::{
     Access, Activity, Arch, Crash, Fact, FaultCode, Frame, ListedInstruction, Observation, Os, RuntimeKind, Signal,
+    Trust,
 };
 
 use crate::pattern::{matches_any, mentions};
@@ -316,6 +317,53 @@ impl<'a> Case<'a> {
         });
         self.memory_fault().is_some()
             && (at_pc || fault.access.as_ref().is_some_and(|access| access.value == Access::Execute))
+    }
+
+    /// The claim that a return led to `pc`. A call would have left its own return address in the link register, or on
+    /// top of the stack.
+    pub fn came_by_return(&self, pc: u64) -> Option<Fact<&'static str>> {
+        let arch = self.arch?;
+        if let Some(link) = arch.link_register() {
+            // A new thread starts with a null link register. The main thread has long since started.
+            let id = self.crash.crashed_thread().and_then(|thread| thread.id);
+            let is_main = id.is_some() && id == self.crash.process.id.map(u64::from);
+            // Branches drop the low bits, and aarch64 the top byte.
+            let same = (self.register(link)? ^ pc) << 8 >> 10 == 0 && (pc != 0 || is_main);
+            let registers = self.crash.fault.registers.as_ref().filter(|_| same)?;
+            return Some(registers.with("The link register holds the same value, so a return led there."));
+        }
+        let was_called = self.crash.frames().get(1).is_some_and(|caller| caller.trust == Trust::ReturnAddress);
+        let popped = self.pointer_at(self.stack_pointer()?.wrapping_sub(arch.pointer_size() as u64))?;
+        (popped.value == pc && !was_called)
+            .then(|| popped.with("The same value was just popped off the stack, so a return led there."))
+    }
+
+    /// The code of a SIGSEGV that Linux sent because it could not write a signal's frame, or read it back.
+    ///
+    /// A general-protection fault has the same code, but x86 sets the resume flag for an instruction that faults.
+    pub fn failed_signal_frame(&self) -> Option<&'a Fact<FaultCode>> {
+        const RESUME_FLAG: u64 = 1 << 16;
+        let did_not_fault = self.register("eflags").is_some_and(|flags| flags & RESUME_FLAG == 0)
+            && self.access.is_none()
+            && self.instruction.as_ref().is_some_and(|fact| fact.value.kind != InstructionKind::Privileged);
+        let is_linux = self.os() == Some(Os::Linux) && self.signal == Some(Signal::Segv) && self.emulator().is_none();
+        self.coded(FaultCode::GeneralProtection).filter(|_| did_not_fault && is_linux)
+    }
+
+    /// Whether the stack pointer is unmapped, and no overflow of the thread's stack can have put it there.
+    pub fn has_lost_stack(&self) -> bool {
+        const LARGEST_OVERRUN: u64 = 1 << 32;
+        let Some(sp) = self.stack_pointer().filter(|sp| *sp >= values::NULL_PAGE && self.is_unmapped(*sp)) else {
+            return false;
+        };
+        let Some(stack) = self.crash.crashed_thread().and_then(|thread| thread.stack) else { return false };
+        // A return or a pop reads what has been written before, so that memory has been there.
+        let pops =
+            |fact: &Fact<Instruction>| fact.value.kind == InstructionKind::Return || fact.value.mnemonic == "pop";
+        let was_there = self.is_x86() && self.instruction.as_ref().is_some_and(pops);
+        let is_elsewhere = stack.start.wrapping_sub(sp) >= LARGEST_OVERRUN && !self.has_known_caller();
+        self.access.as_ref().is_some_and(|access| access.address.value.abs_diff(sp) < values::PAGE)
+            && (was_there || is_elsewhere)
     }
 
     pub fn top_frame(&self) -> Option<&'a Frame> {

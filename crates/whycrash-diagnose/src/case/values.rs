@@ -147,6 +147,14 @@ impl Case<'_> {
         (36..64).find(|bit| is_plausible(value ^ 1 << bit)).filter(|_| !self.is_mapped(value))
     }
 
+    /// Whether `address` is in a gap among the shared libraries, as one that was unloaded would leave.
+    pub fn is_among_libraries(&self, address: u64) -> bool {
+        const REACH: u64 = 256 << 20;
+        let libraries = self.crash.modules.iter().filter(|module| module.name().contains(".so") && !module.unloaded);
+        let mut ranges = libraries.filter_map(|module| module.range);
+        self.is_unmapped(address) && ranges.any(|range| range.start.abs_diff(address) < REACH.min(range.start >> 12))
+    }
+
     pub fn is_mapped(&self, address: u64) -> bool {
         let in_stack = self.crash.threads.iter().filter_map(|thread| thread.stack).any(|stack| stack.contains(address));
         let in_module = self.crash.module_at(address).is_some_and(|module| !module.unloaded);

@@ -8,10 +8,11 @@ use crate::finding::Finding;
 pub(super) const RULE: Rule = Rule {
     cause: Cause::Abort,
     meaning: "The program called `abort`, and neither a message nor its stack shows a deeper reason.",
-    proven_by: &["A stack that whycrash unwound shows the program's own code calling `abort`."],
+    proven_by: &["A stack that whycrash unwound shows a named function of the program's own calling `abort`."],
     suggested_by: &[
         "SIGABRT, or fast-fail subcode 7, with no such stack.",
         "The destructor of a `std::thread` under `std::terminate`.",
+        "`std::terminate` with no exception in the dump.",
     ],
     check,
 };
@@ -32,6 +33,14 @@ fn check(case: &Case) -> Option<Finding> {
                 )),
         );
     }
+    if let Some(sign) = case.terminated_without_exception() {
+        return Some(
+            Finding::likely("`std::terminate` was called with no exception")
+                .because("The thread is in `std::terminate`, and no exception is on its stack or in its thread-local variables.", &sign)
+                .or(Cause::UncaughtException, "an exception was on its way out of a `noexcept` function")
+                .step(format!("Look in {} for a call of `std::terminate`, a `throw;` outside a `catch` block, or a `std::thread` that is not joined.", case.place())),
+        );
+    }
     let frames = case.crash.frames();
     let handler = frames.iter().position(|frame| frame.kind == FrameKind::SignalTrampoline).map(|index| {
         cite(index, &frames[index]).with("It ran in a signal handler, so the signal may be the real cause.".to_owned())
@@ -42,9 +51,11 @@ fn check(case: &Case) -> Option<Finding> {
             let is_direct = depth > 0 && std::ptr::eq(&frames[depth - 1], abort.value) && !is_in_system(caller.value);
             // Another tool's stack comes without the memory in which a last message would be.
             let is_own_stack = caller.value.trust != Trust::Reported;
+            // In a stripped program, the caller may be a runtime's panic or assertion routine.
+            let is_named = caller.value.function.is_some();
             Finding::proven(SUMMARY)
                 .because(format!("`abort` was called under {}.", describe(caller.value)), &caller)
-                .only_if(is_direct && is_own_stack && handler.is_none())
+                .only_if(is_direct && is_own_stack && is_named && handler.is_none())
                 .with_notes(handler)
         }
         (abort, _) => {

@@ -14,6 +14,7 @@ pub(super) const RULE: Rule = Rule {
         "`abort` or a trap in a function that is named like an assertion helper.",
         "An exception code for an assertion or a rejected parameter.",
         "The C++ runtime's stand-in for a pure virtual function on the stack.",
+        "In a stripped Rust program that aborted, the location of a panic on the stack.",
     ],
     check,
 };
@@ -28,6 +29,12 @@ const EXCEPTIONS: [(u32, &str); 4] = [
 
 fn check(case: &Case) -> Option<Finding> {
     if case.refused_cpu().or(case.caught_null()).or(case.caught_division()).is_some() {
+        return None;
+    }
+    let panics_over_fault = [Role::NullAccess, Role::DivideByZero, Role::FaultToPanic]
+        .into_iter()
+        .any(|role| case.stopped_by(role).is_some());
+    if panics_over_fault && case.failed_check().is_none() {
         return None;
     }
     if let Some(frame) = case.stopped_by(Role::PureVirtual).filter(|_| case.failed_check().is_none()) {
@@ -48,6 +55,12 @@ fn check(case: &Case) -> Option<Finding> {
         Observation::CheckFailed { location, .. } => location.as_deref(),
         _ => None,
     });
+    if location
+        .as_ref()
+        .is_some_and(|location| location.value.contains("pthread_mutex_") || location.value.contains("tpp.c"))
+    {
+        return Some(finding.step(format!("The check is glibc's. The mutex that {} uses is uninitialised, freed or overwritten, or a thread that did not hold it has unlocked it.", case.place())));
+    }
     let place = location.map_or_else(|| format!("in {}", case.place()), |location| format!("at {}", location.value));
     let trap = case
         .raised(&[Signal::Ill, Signal::Trap])
@@ -82,7 +95,9 @@ fn by_frame(case: &Case) -> Option<Finding> {
         return Some(
             Finding::proven(SUMMARY)
                 .because(claim, &frame)
-                .only_if(case.signal.is_some() || case.stopped_by(Role::Abort).is_some()),
+                .only_if(case.signal.is_some() || case.stopped_by(Role::Abort).is_some())
+                // Go's runtime ends the same way when memory or the stack runs out.
+                .only_if(case.go_threw_in("*").is_none()),
         );
     }
     let stopped = case.stopped_by(Role::Abort).is_some()

@@ -1,9 +1,9 @@
 use whycrash_isa::{Instruction, InstructionKind, Operand};
-use whycrash_model::{Access, Arch, Cause, Fact, FaultCode, Observation, Question, Signal, Trust};
+use whycrash_model::{Access, Arch, Cause, Fact, FaultCode, FrameKind, Observation, Os, Question, Signal, Trust};
 
 use super::Rule;
 use crate::case::Case;
-use crate::case::frames::{cite, describe};
+use crate::case::frames::{cite, describe, is_in_system};
 use crate::case::values::{NULL_PAGE, PAGE};
 use crate::finding::Finding;
 
@@ -19,6 +19,8 @@ pub(super) const RULE: Rule = Rule {
         "The bytes at the pc are no instruction, or look like data.",
         "A control-flow check rejected a call.",
         "The pc is in no module, and is near zero or spells a word.",
+        "A return led to a gap among the shared libraries.",
+        "The pc is in memory for generated code that has never been written.",
     ],
     check,
 };
@@ -28,17 +30,69 @@ const DAMAGED_POINTER: &str = "a call through a damaged function pointer";
 const FAST_FAIL_GUARD_ICALL_CHECK_FAILURE: u64 = 10;
 
 fn check(case: &Case) -> Option<Finding> {
+    if let Some(finding) = returned_into_gap(case).or_else(|| unwritten_code(case)) {
+        return Some(finding);
+    }
     let Some(finding) = failed_fetch(case).or_else(|| bad_target(case)).or_else(|| absurd_pc(case)) else {
         return not_code(case);
     };
-    let caller =
-        case.crash.frames().iter().enumerate().find(|(_, frame)| frame.function.is_some() || frame.module.is_some());
-    let caller = caller.filter(|(index, frame)| frame.trust != Trust::Scan && (*index > 0 || !case.fetch_failed()));
+    let mut frames = case.crash.frames().iter().enumerate().skip(case.fetch_failed().into());
+    let caller = frames.find(|(_, frame)| frame.function.is_some() || frame.module.is_some());
+    let caller = caller.filter(|(_, frame)| frame.trust != Trust::Scan);
     let place = caller.map_or_else(|| "the caller".to_owned(), |(_, frame)| describe(frame));
     let came_from = caller
         .filter(|(index, _)| *index > 0)
         .map(|(index, frame)| cite(index, frame).with(format!("The call came from {place}.")));
-    Some(finding.with_notes(came_from).step(format!("Check the function pointer, callback or virtual call in {place}: it is unset, freed or overwritten, or its library was unloaded.")))
+    let is_handler = case.crash.frames().get(1).is_some_and(|frame| frame.kind == FrameKind::SignalTrampoline);
+    let pointer = match caller {
+        _ if is_handler => "the signal's handler".to_owned(),
+        Some((_, frame)) if frame.function.as_deref().is_some_and(|name| name.contains("longjmp")) => {
+            "the `jmp_buf`".to_owned()
+        }
+        Some((_, frame)) if is_in_system(frame) => {
+            format!("the callback or destructor that was registered for {place}")
+        }
+        _ => format!("the function pointer, callback or virtual call in {place}"),
+    };
+    Some(
+        finding
+            .with_notes(came_from)
+            .step(format!("Check {pointer}: it is unset, freed or overwritten, or its library was unloaded.")),
+    )
+}
+
+fn returned_into_gap(case: &Case) -> Option<Finding> {
+    let pc = case.crash.fault.pc.as_ref().filter(|pc| case.fetch_failed() && case.is_among_libraries(pc.value))?;
+    let returned = case.came_by_return(pc.value)?;
+    Some(
+        Finding::likely("a return into code that has been unloaded")
+            .because(format!("The pc is {}, in a gap among the shared libraries.", case.show(pc.value)), pc)
+            .because(returned.value, &returned)
+            .or(Cause::StackSmash, "no library was unloaded, and the return address was overwritten")
+            .step("Find the `dlclose` or `munmap` that ran while this thread was inside that code. Stop its threads and leave its callbacks first, or link the library with `-z nodelete`."),
+    )
+}
+
+/// Linux leaves anonymous memory out of a core if nothing has ever been written to it, and keeps the stack.
+fn unwritten_code(case: &Case) -> Option<Finding> {
+    case.raised(&[Signal::Ill, Signal::Segv, Signal::Bus])?;
+    let crash = case.crash;
+    let is_core = crash.holds_private_data && crash.all_mappings_known && case.os() == Some(Os::Linux);
+    let has_stack = case.stack_pointer().and_then(|sp| case.pointer_at(sp)).is_some();
+    let pc = crash.fault.pc.as_ref().filter(|_| is_core && has_stack && case.runtime.is_none())?;
+    let mapping = crash.mapping_at(pc.value).filter(|mapping| mapping.path.is_none() && !case.is_placed())?;
+    (mapping.permissions?.execute && case.code_bytes().is_none()).then(|| {
+        Finding::likely("a jump to generated code that was never written")
+            .because(
+                format!(
+                    "The pc is {}, in anonymous memory that the core leaves out as untouched.",
+                    case.show(pc.value)
+                ),
+                pc,
+            )
+            .or(Cause::InvalidAddress, "the program keeps that memory out of cores, with `MADV_DONTDUMP`")
+            .step("Look for generated code that is called before it is written, or at the wrong offset.")
+    })
 }
 
 fn failed_fetch(case: &Case) -> Option<Finding> {
@@ -70,7 +124,9 @@ fn failed_fetch(case: &Case) -> Option<Finding> {
             caller.trust != Trust::Scan && (caller.function.is_some() || caller.module.is_some())
         });
     let is_guess = fault.address.as_ref().is_some_and(|address| address.inferred);
-    let settled = was_called && !is_guess || pc.value < NULL_PAGE || unloaded.is_some();
+    // A call would have set the link register.
+    let has_no_link = case.arch.and_then(Arch::link_register).and_then(|link| case.register(link)) == Some(0);
+    let settled = was_called && !is_guess || pc.value < NULL_PAGE && !has_no_link || unloaded.is_some();
     let finding = Finding::proven(summary).because(claim, pc).with_notes(case.looks_of(pc));
     Some(
         finding
@@ -134,7 +190,13 @@ fn bad_target(case: &Case) -> Option<Finding> {
     let branch = case.instruction_of(InstructionKind::Call).or(case.instruction_of(InstructionKind::Jump))?;
     let target = indirect_target(case, &branch.value).filter(|target| case.is_non_canonical(target.value))?;
     let claim = format!("`{}` would go to {}, which is no valid address.", branch.value.text, case.show(target.value));
-    Some(Finding::proven(DAMAGED_POINTER).because(claim, &target).rests_on(branch).with_notes(case.looks_of(&target)))
+    Some(
+        Finding::proven(DAMAGED_POINTER)
+            .because(claim, &target)
+            .rests_on(branch)
+            .with_notes(case.looks_of(&target))
+            .asking([Question::FreedMark(target.value)]),
+    )
 }
 
 fn indirect_target(case: &Case, branch: &Instruction) -> Option<Fact<u64>> {

@@ -1,6 +1,7 @@
-use whycrash_model::{Activity, Cause, Fact, FaultCode, Observation, Os};
+use whycrash_model::{Activity, Cause, Fact, FaultCode, Observation, Os, RuntimeKind};
 
 use super::Rule;
+use crate::case::frames::{Role, describe};
 use crate::case::values::PAGE;
 use crate::case::{Case, FailedAccess};
 use crate::finding::Finding;
@@ -15,6 +16,8 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "The address is known, and the reason for the fault or the stack pointer is not.",
         "A general-protection fault, a memory-tag mismatch or a managed access violation, with no address.",
+        "Linux could not write the frame of a signal's handler, or read it back.",
+        "Go turned a fault into a panic.",
     ],
     check,
 };
@@ -22,11 +25,27 @@ pub(super) const RULE: Rule = Rule {
 const SUMMARY: &str = "an access through a wild pointer";
 
 fn check(case: &Case) -> Option<Finding> {
+    if let Some(code) = case.failed_signal_frame() {
+        return Some(
+            Finding::likely("the frame of a signal's handler could not be written, or read back")
+                .because("The kernel sent the signal with no address, and the flags show that no instruction faulted.", code)
+                .or(Cause::StackOverflow, "the alternate signal stack is too small")
+                .or(Cause::StackSmash, "a handler overwrote its saved context")
+                .step("Check that the memory given to `sigaltstack` is still mapped, is large enough and serves one thread, and that no handler damages its `ucontext_t`."),
+        );
+    }
     let finding = match &case.access {
         Some(access) => at_address(case, access)?,
         None => without_address(case)?,
     };
     if case.culprit().is_some_and(|frame| frame.value.is_managed()) {
+        if case.runtime == Some(RuntimeKind::Python) {
+            let step = format!(
+                "Check the pointers that {} passes to C. With ctypes, set `argtypes` and `restype`: by default a pointer is cut to 32 bits.",
+                case.place()
+            );
+            return Some(finding.step(step));
+        }
         let step = format!(
             "Managed code gets a wild pointer only from `Unsafe`, a native call, freed off-heap memory or a JIT bug. Look for those in {}.",
             case.place()
@@ -37,6 +56,15 @@ fn check(case: &Case) -> Option<Finding> {
         return Some(finding.or(Cause::UseAfterFree, "the pointer was read from a block that had been freed").step(
             "The fault is in the runtime's own code. Rule out damage from native or unsafe code, and try the runtime's newest update.",
         ));
+    }
+    if case.access.as_ref().and_then(|access| access.pointer(case)?.1) == Some(u64::MAX)
+        && case.os() != Some(Os::Windows)
+    {
+        let step = format!(
+            "Find the call that gave {} that pointer, and check its result: `mmap` returns `MAP_FAILED`, not null.",
+            case.place()
+        );
+        return Some(finding.step(step));
     }
     let tool = match case.os() {
         Some(Os::Windows) => "Rebuild with `/fsanitize=address`, or turn on the page heap,",
@@ -59,7 +87,9 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
         access
             .pointer(case)
             .and_then(|(_, value)| value)
-            .filter(|_| access.operand.as_ref().is_some_and(|operand| operand.index.is_none()))
+            .filter(|value| {
+                *value == u64::MAX || access.operand.as_ref().is_some_and(|operand| operand.index.is_none())
+            })
             .unwrap_or(address),
     );
     // A program that has given a last message may fault on purpose.
@@ -67,6 +97,7 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
     let finding = Finding::proven(SUMMARY).because(access.claim(case), &access.address).only_if(has_spoken.is_none());
     // A run off the end of a mapping faults where a page starts.
     let may_have_run_off = address % PAGE < 64 && !case.crash.all_mappings_known;
+    let has_stack = case.stack_pointer().is_some_and(|sp| !case.is_unmapped(sp));
     let finding = if case.is_non_canonical(address) {
         finding.noting("That address is not canonical: no x86-64 process can have it.", &access.address.source)
     } else if let Some(code) = case.coded(FaultCode::MemoryTag) {
@@ -75,7 +106,7 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
             .only_if(false)
     } else if case.code == Some(FaultCode::Unmapped) || case.is_unmapped(address) {
         let source = case.coded(FaultCode::Unmapped).map_or("memory map", |code| &code.source);
-        finding.noting("Nothing is mapped there.", source).only_if(case.stack_pointer().is_some() && !may_have_run_off)
+        finding.noting("Nothing is mapped there.", source).only_if(has_stack && !may_have_run_off)
     } else if case.code == Some(FaultCode::HardwareError) || case.is_mapped(address) && case.crash.all_mappings_known {
         return None;
     } else {
@@ -86,7 +117,12 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
     } else {
         finding
     };
-    let looks = wild_index(case, access).or_else(|| case.looks_of(&pointer));
+    let gap = || {
+        let claim =
+            "It is in a gap among the shared libraries, as a large block that was freed or an unloaded library leaves.";
+        case.is_among_libraries(address).then(|| access.address.with(claim.to_owned()))
+    };
+    let looks = wild_index(case, access).or_else(|| case.looks_of(&pointer)).or_else(gap);
     Some(finding.with_notes(access.holder(case)).with_notes(looks).asking(access.questions(case)))
 }
 
@@ -110,6 +146,13 @@ fn without_address(case: &Case) -> Option<Finding> {
     if let Some(name) = case.exception_type().filter(|name| name.value.ends_with("AccessViolationException")) {
         let claim = "The runtime reports an access violation, which it does only for an address that is not near null.";
         return Some(Finding::likely(SUMMARY).because(claim, &name));
+    }
+    if let Some(frame) = case.stopped_by(Role::FaultToPanic) {
+        return Some(
+            Finding::likely(SUMMARY)
+                .because(format!("{} turns a fault into a panic.", describe(frame.value)), &frame)
+                .or(Cause::NullDereference, "Go's message gives an address near zero"),
+        );
     }
     case.memory_fault()?;
     let suspect = case.non_canonical_register();

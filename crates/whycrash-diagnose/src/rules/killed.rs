@@ -13,6 +13,7 @@ pub(super) const RULE: Rule = Rule {
         "A signal that no instruction raises, such as SIGKILL or SIGTERM.",
         "A signal from `kill` with no sender known.",
         "A report shows that the thread which took the signal was only waiting.",
+        "The process sent the signal to a thread of its own that was only waiting.",
         "A watchdog's message, or a signal from a timer or I/O request of the process's own.",
     ],
     check,
@@ -27,6 +28,7 @@ fn check(case: &Case) -> Option<Finding> {
         .or_else(|| notified(case))
         .or_else(|| by_signal(case))
         .or_else(|| asleep(case))
+        .or_else(|| raised_at_sleeper(case))
 }
 
 fn seccomp(case: &Case) -> Option<Finding> {
@@ -108,6 +110,27 @@ fn asleep(case: &Case) -> Option<Finding> {
             .because(format!("The thread was only waiting, in {}.", describe(frame)), &cite(index, frame))
             .or(Cause::Abort, "another thread is in `abort`")
             .step("Look for a watchdog's or supervisor's message at that time, such as systemd's `Watchdog timeout`.")
+    })
+}
+
+/// `abort` and `raise` stay on the stack of the thread that takes their signal.
+fn raised_at_sleeper(case: &Case) -> Option<Finding> {
+    let code = case.crash.fault.code.as_ref().filter(|code| matches!(code.value, FaultCode::Raised { .. }))?;
+    let signal = case.crash.fault.signal().filter(|signal| signal.is_hardware() || *signal == Signal::Abrt)?;
+    let is_waiting =
+        |frame: &Frame| is_sleeping(frame) || frame.function.as_deref().is_some_and(|name| name.contains("futex"));
+    let library = &case.crash.frames()[..case.library_depth()];
+    let (index, frame) = library
+        .iter()
+        .enumerate()
+        .take(4)
+        .find(|(_, frame)| is_waiting(frame) && !matches!(frame.trust, Trust::Scan | Trust::Reported))?;
+    (case.stopped_by(Role::Raise).is_none() && case.stopped_by(Role::Abort).is_none()).then(|| {
+        Finding::likely(format!("{signal} was sent to a thread that was only waiting"))
+            .because(format!("The thread was in {}, not in `abort` or `raise`.", describe(frame)), &cite(index, frame))
+            .because("The process sent it itself: from another thread, or from a handler that passed on a signal from outside.", code)
+            .detail(signal.to_string())
+            .step("Look for a watchdog, in the other threads (`--all-threads`) or in the supervisor's log. The stacks show where the program hung.")
     })
 }
 

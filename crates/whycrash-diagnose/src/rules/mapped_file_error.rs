@@ -1,8 +1,8 @@
-use whycrash_model::{Cause, FaultCode, Observation, Os, Question, Signal};
+use whycrash_model::{Arch, Cause, FaultCode, Observation, Os, Question, Signal};
 
 use super::Rule;
-use crate::case::Case;
 use crate::case::values::NULL_PAGE;
+use crate::case::{Case, FailedAccess};
 use crate::finding::Finding;
 use crate::pattern::mentions;
 
@@ -10,7 +10,10 @@ pub(super) const RULE: Rule = Rule {
     cause: Cause::MappedFileError,
     meaning: "A page of a memory-mapped file could not be read or written: the file shrank, or its storage failed or filled up.",
     proven_by: &["SIGBUS with `BUS_ADRERR`, at an address that maps a file.", "A Windows in-page error."],
-    suggested_by: &["The same code with no memory map.", "SIGBUS on x86 Linux with no code."],
+    suggested_by: &[
+        "The same code with no memory map.",
+        "SIGBUS with no code, on x86 or at an aarch64 instruction that needs no alignment.",
+    ],
     check,
 };
 
@@ -31,7 +34,10 @@ fn check(case: &Case) -> Option<Finding> {
         Some(code) => Finding::proven(SUMMARY)
             .because("The system says that the page is mapped, but that nothing backs it.", code)
             .only_if(file.is_some() && !is_apple || matches!(signal.value, Signal::Windows(_))),
-        None if case.code.is_none() && !is_apple && (file.is_some() && !is_misaligned(case) || case.is_x86()) => {
+        None if case.code.is_none()
+            && !is_apple
+            && (file.is_some() && !is_misaligned(case) || case.is_x86() || takes_any_alignment(case)) =>
+        {
             Finding::likely(SUMMARY)
                 .because("SIGBUS at an access that needs no alignment nearly always comes from a mapped file.", signal)
                 .or(Cause::InvalidAddress, "the signal's code is SI_KERNEL: a wild frame or stack pointer")
@@ -64,7 +70,7 @@ fn check(case: &Case) -> Option<Finding> {
             .noting(format!("That address maps {path}{at}."), "memory map")
             .with_notes(size)
             .asking([Question::FileSize(path.to_owned())])
-            .step(format!("Find what truncates or rewrites {path} while it is mapped. Replace such a file by renaming a new one over it."))
+            .step(format!("Find what truncates or rewrites {path} while it is mapped, or maps more than it holds. Replace such a file by renaming a new one over it."))
             .step(match is_shared_memory {
                 true => "Check whether shared memory is full (`df -h /dev/shm`). A container gets 64 MB unless `--shm-size` gives more.",
                 false => "If its size is right, check for a full disk (`df -h`) and for storage errors (`dmesg`).",
@@ -74,4 +80,15 @@ fn check(case: &Case) -> Option<Finding> {
 
 fn is_misaligned(case: &Case) -> bool {
     case.access.as_ref().is_some_and(|access| access.lacking_alignment().is_some())
+}
+
+fn takes_any_alignment(case: &Case) -> bool {
+    let is_plain = |access: &FailedAccess| {
+        access.operand.as_ref().is_some_and(|operand| operand.alignment.is_none())
+            && case.is_mapped(access.address.value)
+    };
+    // aarch64 also checks the alignment of the stack pointer itself.
+    case.arch == Some(Arch::Aarch64)
+        && case.stack_pointer().is_some_and(|sp| sp % 16 == 0)
+        && case.access.as_ref().is_some_and(is_plain)
 }

@@ -13,7 +13,10 @@ pub(super) const RULE: Rule = Rule {
         "A sanitizer or valgrind says so.",
         "A `_FORTIFY_SOURCE` message, its function on the stack, or fast-fail subcode 8.",
     ],
-    suggested_by: &["The failed access is the first byte after a mapping that the code was working through."],
+    suggested_by: &[
+        "The failed access is the first byte after a mapping that the code was working through.",
+        "It is just before the start of the heap or of another block of data.",
+    ],
     check,
 };
 
@@ -31,7 +34,8 @@ fn check(case: &Case) -> Option<Finding> {
         return Some(finding.step(fix));
     }
     let access = case.access.as_ref().filter(|access| access.kind != Some(Access::Execute) && !case.fetch_failed())?;
-    let mapping = overrun_mapping(case, access)?;
+    let past_end = overrun_mapping(case, access).map(|mapping| (mapping, "past the end"));
+    let (mapping, side) = past_end.or_else(|| Some((underrun_mapping(case, access)?, "before the start")))?;
     let what = match mapping.kind {
         MappingKind::Stack => "the stack",
         MappingKind::Heap => "the heap",
@@ -41,7 +45,7 @@ fn check(case: &Case) -> Option<Finding> {
         Finding::likely(RAN_OFF)
             .because(access.claim(case), &access.address)
             .noting(
-                format!("That is just past the end of {what}, which is {} KiB long.", mapping.range.size() / 1024),
+                format!("That is just {side} of {what}, which is {} KiB long.", mapping.range.size() / 1024),
                 "memory map",
             )
             .or(Cause::InvalidAddress, "the pointer is to a neighbouring block that has been unmapped")
@@ -69,6 +73,15 @@ fn fortified(case: &Case) -> Option<Finding> {
     Some(Finding::proven(CHECKED).because(&proof.value, &proof))
 }
 
+/// A loop that counts down, and does not stop at zero, gets here.
+fn underrun_mapping<'a>(case: &Case<'a>, access: &FailedAccess) -> Option<&'a Mapping> {
+    let address = access.address.value;
+    let start = address.checked_next_multiple_of(PAGE).filter(|start| start - address <= LOOP_STRIDE)?;
+    let is_data =
+        |mapping: &&Mapping| mapping.is_writable() && mapping.path.is_none() && mapping.kind != MappingKind::Stack;
+    case.crash.mapping_at(start).filter(is_data).filter(|_| address >= NULL_PAGE && case.is_unmapped(address))
+}
+
 fn overrun_mapping<'a>(case: &Case<'a>, access: &FailedAccess) -> Option<&'a Mapping> {
     let address = access.address.value;
     let kind = access.kind.unwrap_or(Access::Read);
@@ -84,7 +97,8 @@ fn overrun_mapping<'a>(case: &Case<'a>, access: &FailedAccess) -> Option<&'a Map
     }
     let holds_pointers =
         |name: &str| case.arch.is_some_and(|arch| name != arch.stack_pointer() && Some(name) != arch.frame_pointer());
-    let is_data = mapping.path.is_none() && mapping.kind != MappingKind::Stack;
+    let is_file = mapping.path.is_some() && case.crash.module_at(mapping.range.start).is_none();
+    let is_data = (mapping.path.is_none() || is_file && is_gap) && mapping.kind != MappingKind::Stack;
     let came_from_it = case
         .pointer_registers()
         .any(|register| holds_pointers(register.value.0) && mapping.range.contains(register.value.1));

@@ -66,6 +66,7 @@ fn allocation_failed(case: &Case) -> Option<Finding> {
         || case.exception(&EXCEPTIONS).map(|code| code.with(format!("{} is raised when memory runs out.", code.value)));
     let frame = || {
         case.stopped_by(Role::OutOfMemory)
+            .or_else(|| case.go_threw_in("runtime.sysMap* runtime.*.allocLarge"))
             .map(|frame| frame.with(format!("{} reports a failed allocation.", describe(frame.value))))
     };
     let sign: Fact<String> = check.or_else(thrown).or_else(code).or_else(frame)?;

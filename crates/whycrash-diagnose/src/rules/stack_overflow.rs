@@ -18,6 +18,8 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "The failed access is near the stack pointer, and the stack's extent is not known.",
         "The address or the stack pointer is not known, and the stack is very deep, nearly full or unreadable, or the instruction only touches the stack.",
+        "Linux could not deliver a signal, and the stack is nearly full.",
+        "One function has moved the stack pointer gigabytes away from its stack.",
     ],
     check,
 };
@@ -33,14 +35,17 @@ const DEEP_RECURSION: u64 = 16;
 const EXCEPTIONS: [u32; 2] = [0xC000_00FD, 0x8007_03E9];
 
 fn check(case: &Case) -> Option<Finding> {
-    let finding = stated(case).or_else(|| match &case.access {
-        Some(access) if case.stack_pointer().is_some() || access.address.value < NULL_PAGE => {
-            at_end_of_stack(case, access)
+    let finding = stated(case).or_else(|| no_room_for_signal(case)).or_else(|| absurd_frame(case)).or_else(|| {
+        match &case.access {
+            Some(_) if case.has_lost_stack() => None,
+            Some(access) if case.stack_pointer().is_some() || access.address.value < NULL_PAGE => {
+                at_end_of_stack(case, access)
+            }
+            Some(access) => {
+                at_end_of_stack(case, access).or_else(|| by_circumstance(case).filter(|_| !case.fetch_failed()))
+            }
+            None => by_circumstance(case),
         }
-        Some(access) => {
-            at_end_of_stack(case, access).or_else(|| by_circumstance(case).filter(|_| !case.fetch_failed()))
-        }
-        None => by_circumstance(case),
     })?;
     Some(match recursion(case) {
         Some(cycle) => finding.noting(format!("{} is on the stack {} times.", cycle.value.0, cycle.value.1), cycle.source).step(
@@ -68,8 +73,39 @@ fn stated(case: &Case) -> Option<Finding> {
         );
     }
     checker::reported(case, CheckerFinding::StackOverflow, SUMMARY).or_else(|| {
-        let frame = case.stopped_by(Role::StackOverflow)?;
+        let frame = case.stopped_by(Role::StackOverflow).or_else(|| case.go_threw_in("runtime.newstack"))?;
         Some(Finding::likely(SUMMARY).because(format!("{} ended the process.", describe(frame.value)), &frame))
+    })
+}
+
+fn no_room_for_signal(case: &Case) -> Option<Finding> {
+    /// With every register file of a recent x86 server, and room to spare.
+    const LARGEST_SIGNAL_FRAME: u64 = 16 << 10;
+    let code = case.failed_signal_frame()?;
+    let stack = case.crash.crashed_thread()?.stack?;
+    let left = case.stack_pointer()?.checked_sub(stack.start).filter(|left| *left < LARGEST_SIGNAL_FRAME)?;
+    Some(
+        Finding::likely(SUMMARY)
+            .because("No instruction faulted: the kernel could not write the frame of a signal's handler.", code)
+            .noting(format!("Only {left} bytes of the stack's {} KiB are left.", stack.size() / 1024), "memory map")
+            .or(Cause::InvalidAddress, "the handler runs on an alternate stack that has been unmapped"),
+    )
+}
+
+/// The caller is on the stack and the stack pointer is far from it, so the function itself has moved it.
+fn absurd_frame(case: &Case) -> Option<Finding> {
+    let (access, sp) = (case.access.as_ref()?, case.stack_pointer()?);
+    let size = case.crash.crashed_thread()?.stack?.start.wrapping_sub(sp);
+    let is_at_stack_pointer = access.kind == Some(Access::Write) && access.address.value.abs_diff(sp) < PAGE;
+    let is_far = (LARGEST_FRAME..1 << 63).contains(&size) && sp >= NULL_PAGE && sp_is_bad(case);
+    (is_at_stack_pointer && is_far && case.has_known_caller() && !case.has_lost_stack()).then(|| {
+        Finding::likely(SUMMARY)
+            .because(access.claim(case), &access.address)
+            .noting(
+                format!("The stack pointer is {} GiB below the stack, as after an absurd `alloca`.", size >> 30),
+                "memory map",
+            )
+            .or(Cause::InvalidAddress, "the function switches stacks")
     })
 }
 
@@ -111,6 +147,7 @@ fn at_end_of_stack(case: &Case, access: &FailedAccess) -> Option<Finding> {
         return None;
     }
     let crosses_page = distance
+        .filter(|_| case.stack_pointer().is_some_and(|sp| !case.is_unmapped(sp)))
         .is_some_and(|distance| distance < 0 && distance > -512 && PAGE - address % PAGE <= distance.unsigned_abs());
     let relation = distance.map(|distance| match distance {
         0 => "That address is the stack pointer.".to_owned(),
@@ -118,7 +155,10 @@ fn at_end_of_stack(case: &Case, access: &FailedAccess) -> Option<Finding> {
         _ => format!("That address is in the frame, {distance} bytes above the stack pointer."),
     });
     let extent = stack.map(|stack| format!("The stack ends at {:#x}, after {} KiB.", stack.start, stack.size() / 1024));
-    let settled = distance.is_some() && (in_guard_zone || stack.is_some() && sp_is_bad(case) || crosses_page);
+    // With no caller on that stack, the thread may have been on a coroutine's, which lay below it and has been freed.
+    let is_large_frame =
+        stack.is_some() && sp_is_bad(case) && case.crash.frames().iter().filter(|frame| !frame.inlined).count() != 1;
+    let settled = distance.is_some() && (in_guard_zone || is_large_frame || crosses_page);
     let notes = relation.into_iter().chain(extent).map(|claim| access.address.with(claim));
     Some(finding.with_notes(notes).only_if(settled && (access.reported || !is_usable)))
 }

@@ -1,9 +1,10 @@
 use whycrash_isa::InstructionKind;
-use whycrash_model::{Cause, Fact, FaultCode, Observation, Trust};
+use whycrash_model::{Arch, Cause, FaultCode, Observation};
 
 use super::Rule;
 use crate::case::Case;
 use crate::case::frames::{Role, describe};
+use crate::case::values::NULL_PAGE;
 use crate::finding::Finding;
 
 pub(super) const RULE: Rule = Rule {
@@ -13,24 +14,56 @@ pub(super) const RULE: Rule = Rule {
         "The stack protector's message, its function on the stack, or fast-fail subcode 2.",
         "A return instruction faulted on a return address that is not canonical.",
     ],
-    suggested_by: &["The pc is no code, and it came from a return address.", "The shadow stack rejected a return."],
+    suggested_by: &[
+        "The pc is no code, and it came from a return address.",
+        "The shadow stack rejected a return.",
+        "The frame pointer is wild, where a function uses its variables or leaves.",
+    ],
     check,
 };
 
 const COOKIE: &str = "a local buffer overflowed and overwrote the stack cookie";
 const RETURN: &str = "a return address on the stack was overwritten";
+const SANITIZE: &str = "Rebuild with `-fsanitize=address`, which stops at the write that overflows.";
 const FAST_FAIL_STACK_COOKIE_CHECK_FAILURE: u64 = 2;
 const FAST_FAIL_CONTROL_INVALID_RETURN_ADDRESS: u64 = 57;
 
 fn check(case: &Case) -> Option<Finding> {
-    let returned_elsewhere = case.instruction.is_none() && case.memory_fault().is_some();
+    if let Some(finding) = frame_pointer(case) {
+        return Some(finding);
+    }
+    let returned_elsewhere = case.fetch_failed() || case.instruction.is_none() && case.memory_fault().is_some();
     let place = if returned_elsewhere { "the function that returned last".to_owned() } else { case.place() };
     Some(
         cookie(case)
             .or_else(|| return_address(case))?
             .step(format!("Check the size of each copy into a local buffer of {place}."))
-            .step("Rebuild with `-fsanitize=address`, which stops at the write that overflows."),
+            .step(SANITIZE),
     )
+}
+
+/// The saved frame pointer lies between a function's buffers and its return address, so a short overflow stops there.
+fn frame_pointer(case: &Case) -> Option<Finding> {
+    let access = case.access.as_ref().filter(|_| case.is_x86() && case.runtime.is_none())?;
+    let (name, value) =
+        access.pointer(case).filter(|(name, _)| Some(*name) == case.arch.and_then(Arch::frame_pointer))?;
+    let value = value.filter(|value| case.is_non_canonical(*value) || case.is_unmapped(*value))?;
+    let is_local = access.operand.as_ref().is_some_and(|operand| operand.displacement < 0 && operand.index.is_none());
+    let is_frame = case.instruction.as_ref()?.value.mnemonic == "leave" || is_local && value >= NULL_PAGE;
+    (is_frame && case.is_mapped(case.stack_pointer()?)).then(|| {
+        Finding::likely("a saved frame pointer on the stack was overwritten")
+            .because(access.claim(case), &access.address)
+            .noting(
+                format!("{name} is used as the frame pointer, and holds {}.", case.show(value)),
+                &access.address.source,
+            )
+            .or(Cause::InvalidAddress, "the function keeps an ordinary pointer in that register")
+            .step(format!(
+                "Check the size of each copy into a local buffer of the function that {} called last.",
+                case.place()
+            ))
+            .step(SANITIZE)
+    })
 }
 
 fn cookie(case: &Case) -> Option<Finding> {
@@ -51,12 +84,14 @@ fn cookie(case: &Case) -> Option<Finding> {
 }
 
 fn return_address(case: &Case) -> Option<Finding> {
-    let returning = case.instruction_of(InstructionKind::Return).filter(|_| !case.fetch_failed());
+    let returning = case
+        .instruction_of(InstructionKind::Return)
+        .filter(|_| !case.fetch_failed() && case.failed_signal_frame().is_none());
     let shadow_stack = case.coded(FaultCode::ControlProtection).filter(|_| returning.is_some());
     if let Some(code) = shadow_stack.or(case.failed_fast(&[FAST_FAIL_CONTROL_INVALID_RETURN_ADDRESS])) {
         return Some(Finding::likely(RETURN).because("The shadow stack holds another return address.", code));
     }
-    case.memory_fault()?;
+    case.memory_fault().filter(|_| !case.has_lost_stack())?;
     if let Some(instruction) = returning.filter(|_| case.is_x86()) {
         let target = case.stack_pointer().and_then(|sp| case.pointer_at(sp));
         let finding = Finding::proven(RETURN).because("The fault is at a return instruction.", instruction);
@@ -68,7 +103,7 @@ fn return_address(case: &Case) -> Option<Finding> {
         });
     }
     let pc = case.crash.fault.pc.as_ref().filter(|_| case.fetch_failed())?;
-    let claim = came_by_return(case, pc.value)?;
+    let claim = case.came_by_return(pc.value).filter(|_| !case.is_among_libraries(pc.value))?;
     let finding =
         Finding::likely(RETURN).because(format!("The pc is {}, where there is no code.", case.show(pc.value)), pc);
     Some(
@@ -77,19 +112,4 @@ fn return_address(case: &Case) -> Option<Finding> {
             .with_notes(case.looks_of(pc))
             .or(Cause::BadJump, "a jump through a bad pointer leaves the same traces"),
     )
-}
-
-/// A call would have left its own return address in the link register, or on top of the stack.
-fn came_by_return(case: &Case, pc: u64) -> Option<Fact<&'static str>> {
-    let arch = case.arch?;
-    if let Some(link) = arch.link_register() {
-        // Branches drop the low bits, and aarch64 the top byte. A thread starts with a null link register.
-        let same = (case.register(link)? ^ pc) << 8 >> 10 == 0 && pc != 0;
-        let registers = case.crash.fault.registers.as_ref().filter(|_| same)?;
-        return Some(registers.with("The link register holds the same value, so a return led there."));
-    }
-    let was_called = case.crash.frames().get(1).is_some_and(|caller| caller.trust == Trust::ReturnAddress);
-    let popped = case.pointer_at(case.stack_pointer()?.wrapping_sub(arch.pointer_size() as u64))?;
-    (popped.value == pc && !was_called)
-        .then(|| popped.with("The same value was just popped off the stack, so a return led there."))
 }

@@ -2,7 +2,7 @@ use whycrash_model::{Cause, FaultCode, Observation, Os, Question};
 
 use super::Rule;
 use crate::case::Case;
-use crate::case::frames::{Role, describe};
+use crate::case::frames::{Role, describe, role};
 use crate::finding::Finding;
 
 pub(super) const RULE: Rule = Rule {
@@ -13,7 +13,11 @@ pub(super) const RULE: Rule = Rule {
         "`std::terminate` above a throw on the stack.",
         "The exception code of C++, .NET, WinRT or Delphi.",
     ],
-    suggested_by: &["`std::terminate` on the stack with no throw.", "The message is followed by a fault."],
+    suggested_by: &[
+        "`std::terminate` on the stack with no throw.",
+        "The message is followed by a fault, or the terminate handler faults.",
+        "The program's own code called `std::terminate` while it had an exception.",
+    ],
     check,
 };
 
@@ -32,16 +36,28 @@ fn check(case: &Case) -> Option<Finding> {
     let wraps_fault =
         name.is_some_and(|name| name.ends_with("AccessViolationException") || name.ends_with(".SEHException"));
     let was_fault = case.access.is_some() || case.code == Some(FaultCode::IntegerDivide);
+    if let Some(finding) = under_faulting_handler(case, name) {
+        return Some(finding);
+    }
+    if case.terminated_without_exception().is_some() {
+        return None;
+    }
     if wraps_fault || case.refused_cpu().is_some() || !case.may_have_stopped_itself() && was_fault {
         return None;
     }
     // In a `catch` block, `std::terminate` names the exception that was caught, whatever its own reason.
-    if case.unjoined_thread().is_some() && case.stopped_by(Role::Throw).is_none() {
+    if has_other_reason(case) && case.stopped_by(Role::Throw).is_none() {
         return None;
     }
-    let summary =
-        name.map_or_else(|| "nothing caught an exception".to_owned(), |name| format!("nothing caught a `{name}`"));
+    let summary = summary_for(name);
     let finding = stated(case, &summary).or_else(|| on_stack(case, &summary))?;
+    let finding = match case.terminated_by() {
+        Some(caller) => finding
+            .only_if(false)
+            .noting(format!("{} called `std::terminate` itself.", describe(caller)), "the stack")
+            .or(Cause::Abort, "that call is in a `catch` block, and means to give up"),
+        None => finding,
+    };
     let thrower = case.culprit().filter(|_| case.stopped_by(Role::Throw).is_some() || case.runtime.is_some());
     let step = match &thrower {
         Some(frame) => {
@@ -57,6 +73,26 @@ fn check(case: &Case) -> Option<Finding> {
         Some(name) => finding.detail(name),
         None => finding,
     })
+}
+
+fn under_faulting_handler(case: &Case, name: Option<&str>) -> Option<Finding> {
+    let signal = case.memory_fault()?;
+    let (terminate, caller) = case.call_to(Role::Terminate)?;
+    let (_, thrower) = case.call_to(Role::Throw).filter(|_| role(caller) == Some(Role::Throw))?;
+    let finding = Finding::likely(summary_for(name))
+        .because(format!("A throw found no handler, and called {}.", describe(terminate.value)), &terminate)
+        .because(format!("{} came later, from the terminate handler.", signal.value), signal)
+        .step(format!("Fix what makes {} throw, or catch the exception in one of its callers.", describe(thrower)))
+        .step(format!("Fix the terminate handler too: it faults in {}.", case.place()));
+    Some(finding.asking([Question::ThrownException]))
+}
+
+fn has_other_reason(case: &Case) -> bool {
+    case.stopped_by(Role::PureVirtual).or(case.unjoined_thread()).is_some()
+}
+
+fn summary_for(name: Option<&str>) -> String {
+    name.map_or_else(|| "nothing caught an exception".to_owned(), |name| format!("nothing caught a `{name}`"))
 }
 
 fn stated(case: &Case, summary: &str) -> Option<Finding> {
@@ -83,8 +119,7 @@ fn stated(case: &Case, summary: &str) -> Option<Finding> {
 fn on_stack(case: &Case, summary: &str) -> Option<Finding> {
     let terminate = case.stopped_by(Role::Terminate);
     let Some(throw) = case.stopped_by(Role::Throw) else {
-        let has_other_reason = case.stopped_by(Role::PureVirtual).or(case.unjoined_thread()).is_some();
-        let frame = terminate.filter(|_| !has_other_reason)?;
+        let frame = terminate.filter(|_| !has_other_reason(case))?;
         let finding = Finding::likely(summary).because(format!("{} ended the process.", describe(frame.value)), &frame);
         return Some(finding.or(
             Cause::Abort,

@@ -1,8 +1,9 @@
 use whycrash_isa::InstructionKind;
-use whycrash_model::{Cause, FaultCode, Observation, Question, Signal};
+use whycrash_model::{Cause, FaultCode, FrameKind, Observation, Question, Signal, Trust};
 
 use super::Rule;
 use crate::case::Case;
+use crate::case::frames::Role;
 use crate::finding::Finding;
 
 pub(super) const RULE: Rule = Rule {
@@ -36,6 +37,21 @@ fn candidates(case: &Case) -> Finding {
     if let Some(code) = case.coded(FaultCode::HardwareError) {
         let finding = finding.noting("The memory hardware reported an error at the address.", &code.source);
         return finding.step("Check the machine's RAM: `dmesg` and `ras-mc-ctl --errors` list such errors.");
+    }
+    let is_outside_handlers = case.crash.frames().iter().all(|frame| {
+        frame.kind != FrameKind::SignalTrampoline && !matches!(frame.trust, Trust::Scan | Trust::Reported)
+    });
+    if case.stopped_by(Role::Raise).is_some()
+        && is_outside_handlers
+        && case.runtime.is_none()
+        && case.culprit().is_some()
+    {
+        return finding
+            .noting(
+                format!("The process raised {name} itself. No instruction faulted, and the thread is in no handler."),
+                source,
+            )
+            .step(format!("Read the condition under which {} raises it.", case.place()));
     }
     if case.is_software_signal() {
         return finding

@@ -2,6 +2,7 @@
 
 mod builder;
 mod instructions;
+mod look_alikes;
 mod memory;
 mod privacy;
 mod robustness;

@@ -3,29 +3,19 @@
 //! `__abort_msg` points at a mapping of its own that holds its size and then the text. It is found by that shape,
 //! so neither the library's file nor a static program's symbols are needed.
 
-use whycrash_model::{Crash, Fact, FaultCode, Mapping, Observation};
+use whycrash_model::{Crash, Fact, FaultCode, Observation};
 
-use crate::{LoadedModule, Process};
+use super::glibc;
+use crate::Process;
 
 const PAGE_SIZE: u64 = 4096;
 const LARGEST_RECORD: u64 = 64 << 10;
-/// How much of the end of a module is searched. The C library is linked last, so its variables come last.
-const MOST_SEARCHED: u64 = 1 << 20;
 const MOST_RECORDS: usize = 64;
 const LONGEST_MESSAGE: usize = 1024;
 
 pub(super) fn find(process: &Process, crash: &Crash) -> Option<Fact<Observation>> {
-    let is_libc = |module: &&LoadedModule| module.name().starts_with("libc.so") || module.name().starts_with("libc-2.");
-
-    let module = process.modules().iter().find(is_libc).or_else(|| process.program())?.range;
-    let start = module.end.saturating_sub(MOST_SEARCHED).max(module.start) & !7;
-    let segments = process.dumped().segments_from(start).iter().take_while(|segment| segment.range.start < module.end);
-    let is_variable = |start| process.mapping_at(start).is_some_and(Mapping::is_writable);
-    let words = segments.filter(|segment| is_variable(segment.range.start)).flat_map(|segment| {
-        let from = segment.range.start.max(start);
-        let bytes = process.dumped().bytes(from, (segment.range.end.min(module.end) - from) as usize);
-        process.words.each(&bytes).filter(|&word| word != 0 && word % PAGE_SIZE == 0).collect::<Vec<_>>()
-    });
+    let module = glibc::module(process).or_else(|| process.program())?;
+    let words = glibc::variables(process, module).filter(|&word| word != 0 && word % PAGE_SIZE == 0);
     let message =
         words.filter_map(|word| record_at(process, word)).take(MOST_RECORDS).find_map(|record| text_of(&record))?;
     let observation = Observation::from_abort_message(&message).unwrap_or(Observation::LastWords { message });

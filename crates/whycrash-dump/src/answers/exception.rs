@@ -4,11 +4,12 @@
 //! found among them by the vendor's mark in its unwind header.
 
 use whycrash_isa::InstructionKind;
-use whycrash_model::{Crash, Fact, Observation};
+use whycrash_model::{Crash, Fact, MappingKind, Observation};
 
 use crate::Process;
 
 const SEARCHED_STACK: usize = 8 << 10;
+const SEARCHED_LOCALS: usize = 8 << 10;
 /// In instructions.
 const LONGEST_HANDLER: usize = 256;
 const LONGEST_TYPE_NAME: usize = 1024;
@@ -35,12 +36,28 @@ struct Thrown {
 }
 
 /// The exception that ended the process. One whose `catch` block called `abort` did not.
+///
+/// Under `std::terminate`, it is also worth knowing that there is none.
 pub(super) fn uncaught(process: &Process, crash: &Crash) -> Option<Fact<Observation>> {
     let is_terminating = crash.frames().iter().any(|frame| frame.function.as_deref() == Some("std::terminate"));
     let is_fatal =
         |thrown: &Thrown| thrown.landing_pad == 0 || is_terminating || was_caught_to_be_printed(process, thrown);
-    let Thrown { type_name, .. } = being_handled(process, crash).filter(is_fatal)?;
+    let Some(thrown) = being_handled(process, crash) else {
+        let would_be_found =
+            is_terminating && crash.fault.register("fs_base").is_some() && holds_heap_and_stack(process, crash);
+        return would_be_found.then(|| Fact::stated(Observation::NoException, "core: the stack and the heap"));
+    };
+    let Thrown { type_name, .. } = Some(thrown).filter(is_fatal)?;
     Some(Fact::stated(Observation::UncaughtException { type_name, message: None }, "core: the exception's header"))
+}
+
+fn holds_heap_and_stack(process: &Process, crash: &Crash) -> bool {
+    let is_held = |kind| {
+        let mut mappings = crash.mappings.iter().filter(|mapping| mapping.kind == kind).peekable();
+        mappings.peek().is_some()
+            && mappings.all(|mapping| !process.dumped().bytes(mapping.range.end.saturating_sub(1), 1).is_empty())
+    };
+    is_held(MappingKind::Heap) && is_held(MappingKind::Stack)
 }
 
 /// Whether the last `catch` is the terminate handler's own: libstdc++'s rethrows the exception to get its message.
@@ -68,7 +85,10 @@ fn being_handled(process: &Process, crash: &Crash) -> Option<Thrown> {
     let arch = crash.arch.filter(|arch| arch.pointer_size() == 8)?;
     let registers = &crash.fault.registers.as_ref()?.value;
     let stack = process.dumped().bytes(registers.get(arch.stack_pointer())?, SEARCHED_STACK);
-    let pointers = registers.general.values().copied().chain(process.words.each(&stack));
+    // The C++ library keeps the exception in a thread-local variable, which x86-64 has below its thread pointer.
+    let locals = registers.get("fs_base").map(|base| process.bytes_before(base, SEARCHED_LOCALS)).unwrap_or_default();
+    let pointers =
+        registers.general.values().copied().chain(process.words.each(&stack)).chain(process.words.each(&locals));
     let on_heap = pointers.filter(|&pointer| pointer % 16 == 0 && process.dumped().segment_at(pointer).is_some());
     let headers =
         on_heap.flat_map(|pointer| [0, field::UNWIND_HEADER, field::OBJECT].map(|offset| pointer.wrapping_sub(offset)));

@@ -3,6 +3,8 @@
 mod abort_message;
 mod exception;
 mod float_mask;
+mod glibc;
+mod rust_panic;
 
 use whycrash_binary::ModuleId;
 use whycrash_model::{Crash, Fact, Inspector, Observation, Question, Signal};
@@ -24,6 +26,7 @@ impl Inspector for Dump {
             Question::Variable(register) => variable(process, crash, register),
             Question::Object(address) => object(self, *address),
             Question::Symbol(address) => symbol(process, *address),
+            Question::FreedMark(value) => glibc::freed_mark(process, *value),
             Question::CodeIntegrity => crash.pc().and_then(|pc| changed_code(process, pc)),
             Question::FileSize(path) => file_size(process, path),
             Question::FloatMaskChangers => return float_mask::changers(process),
@@ -39,6 +42,9 @@ pub(crate) fn add_last_words(process: &Process, crash: &mut Crash) {
     if crash.fault.signal() == Some(Signal::Abrt) {
         crash.observations.extend(abort_message::find(process, crash));
         crash.observations.extend(exception::uncaught(process, crash));
+        if !crash.observations.iter().any(|fact| fact.value.ends_process()) {
+            crash.observations.extend(rust_panic::find(process, crash));
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub(super) struct Header {
     pub machine: elf::Machine,
     /// How many program headers it claims.
     pub count: usize,
+    /// Whether there are more than `count`, and their number is lost.
+    is_count_lost: bool,
     /// Those that could be read. Empty if there are more than the caller's limit.
     pub program_headers: Vec<ProgramHeader>,
 }
@@ -60,9 +62,11 @@ impl Header {
         let count = match header.e_phnum(endian) {
             // The count does not fit, and is in the first section header. A cut core has lost that.
             u16::MAX => object::from_bytes::<Elf::SectionHeader>(&read(header.e_shoff(endian).into(), LARGEST_HEADER))
-                .map_or(u16::MAX.into(), |(section, _)| section.sh_info(endian) as usize),
-            count => count.into(),
+                .ok()
+                .map(|(section, _)| section.sh_info(endian) as usize),
+            count => Some(count.into()),
         };
+        let (is_count_lost, count) = (count.is_none(), count.unwrap_or(u16::MAX.into()));
         let entry_size = size_of::<Elf::ProgramHeader>();
         let wanted = if count > most_program_headers { 0 } else { count };
         let table = read(header.e_phoff(endian).into(), wanted * entry_size);
@@ -83,6 +87,7 @@ impl Header {
             file_type: header.e_type(endian),
             machine: header.e_machine(endian),
             count,
+            is_count_lost,
             program_headers: entries.iter().map(convert).collect(),
         })
     }
@@ -95,7 +100,7 @@ impl Header {
     pub fn file_size(&self) -> Option<u64> {
         let held = self.program_headers.iter().filter(|segment| segment.file_size > 0);
         let end = held.map(|segment| segment.file_offset.saturating_add(segment.file_size)).max();
-        end.filter(|_| self.program_headers.len() == self.count)
+        end.filter(|_| self.program_headers.len() == self.count && !self.is_count_lost)
     }
 
     pub fn of_kind(&self, kind: elf::ProgramType) -> impl Iterator<Item = &ProgramHeader> {

@@ -223,7 +223,7 @@ impl ElfCore {
         }
         facts.process.time = self.source.modified;
         facts.mappings = mappings::read(self);
-        facts.all_mappings_known = self.writer() != Writer::Tool;
+        facts.all_mappings_known = self.writer() != Writer::Tool && self.whole_size != u64::MAX;
         self.note_limits(&mut facts);
         let mut process = Process::new(facts, self.words, memory, threads, files);
         // The kernel puts sixteen random bytes just above the auxiliary vector.

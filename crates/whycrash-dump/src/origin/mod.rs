@@ -98,6 +98,16 @@ pub(crate) fn may_be_elsewhere(process: &Process) -> bool {
     last_signal(process).is_none() || is_sent && is_from_itself(process)
 }
 
+/// Whether `thread` may be waiting in the handler of a fault, for a crash reporter's thread that has now aborted.
+pub(crate) fn may_await_reporter(process: &Process, thread: &ThreadState) -> bool {
+    let blocks =
+        |signal: Signal| signal.linux_number().is_some_and(|number| thread.blocked_signals >> (number - 1) & 1 == 1);
+    last_signal(process) == Some(Signal::Abrt)
+        && is_from_itself(process)
+        && [Signal::Segv, Signal::Bus, Signal::Ill, Signal::Fpe].into_iter().any(blocks)
+        && follows_syscall(process, &thread.registers)
+}
+
 /// Makes every fact of `fault` a guess.
 pub(crate) fn doubt(fault: &mut Fault) {
     fault.signal.iter_mut().for_each(|fact| fact.inferred = true);

@@ -12,6 +12,7 @@ use whycrash_model::{Frame, Trust};
 pub use cursor::Cursor;
 pub(crate) use fold::Listing;
 pub use fold::MOST_LISTED_FRAMES;
+pub use naming::frames_of_calls;
 pub(crate) use naming::{load_names, name, native_frames};
 pub use walk::MOST_FRAMES;
 pub(crate) use walk::{Unwinder, Walk};

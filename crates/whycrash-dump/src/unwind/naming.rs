@@ -57,16 +57,21 @@ pub(crate) fn native_frames(process: &Process, site: Site) -> Vec<Frame> {
     let offset = site.pc - module.range.start;
     let placed = Frame { module: Some(module.name().to_owned()), module_offset: Some(Address(offset)), ..bare };
     let calls = process.file(module).calls_at(site.lookup_pc - module.range.start);
+    frames_of_calls(placed, calls)
+}
+
+/// A copy of `frame` for each of the calls at its offset, named after it. Without calls, the frame itself.
+pub fn frames_of_calls(frame: Frame, calls: Vec<Call>) -> Vec<Frame> {
     if calls.is_empty() {
-        return vec![placed];
+        return vec![frame];
     }
-    let frame = |call: Call| Frame {
+    let named = |call: Call| Frame {
         function: call.function,
-        function_offset: call.function_start.and_then(|start| offset.checked_sub(start)).map(Address),
+        function_offset: call.function_start.and_then(|start| frame.module_offset?.0.checked_sub(start)).map(Address),
         file: call.file,
         line: call.line,
         inlined: call.inlined,
-        ..placed.clone()
+        ..frame.clone()
     };
-    calls.into_iter().map(frame).collect()
+    calls.into_iter().map(named).collect()
 }

@@ -129,18 +129,7 @@ fn name(frame: Frame, file: &ModuleFile, offset: u64, is_return_address: bool) -
     } else {
         Vec::new()
     };
-    if calls.is_empty() {
-        return vec![frame];
-    }
-    let named = calls.into_iter().map(|call| Frame {
-        function_offset: call.function_start.map(|start| Address(offset.saturating_sub(start))),
-        function: call.function,
-        file: call.file,
-        line: call.line,
-        inlined: call.inlined,
-        ..frame.clone()
-    });
-    named.collect()
+    whycrash_dump::frames_of_calls(frame, calls)
 }
 
 fn add_code(crash: &mut Crash, located: &Located, offset: u64) {

@@ -241,3 +241,25 @@ fn damage_anywhere_never_panics() {
         outcome.unwrap_or_else(|failure| panic!("{name}: {failure}"));
     }
 }
+
+#[test]
+fn a_core_that_has_lost_its_count_of_segments_does_not_know_every_mapping() {
+    const ENTRY_SIZE: usize = 56;
+    let mut core = RawCore::decompress(&example("core.zst"));
+    let (table, count) = (core.get(32, 8) as usize, core.get(56, 2) as usize);
+    let moved = core.0.len().next_multiple_of(8);
+    core.0.resize(moved, 0);
+    core.0.extend_from_within(table..table + count * ENTRY_SIZE);
+    let section = moved + 70_000 * ENTRY_SIZE;
+    core.0.resize(section + 64, 0);
+    for (offset, size, value) in [(32, 8, moved), (40, 8, section), (56, 2, 0xffff), (section + 44, 4, 70_000)] {
+        core.set(offset, size, value as u64);
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let knows_all = |core: &RawCore| {
+        Dump::open(&core.write(folder.path()), without_files().modules()).unwrap().process().facts.all_mappings_known
+    };
+    assert!(knows_all(&core));
+    core.0.truncate(section);
+    assert!(!knows_all(&core));
+}

@@ -163,3 +163,46 @@ fn the_message_of_an_abort_that_was_survived_proves_nothing() {
         assert_eq!(crash["diagnosis"]["certainty"], certainty, "{crash:#}");
     }
 }
+
+#[test]
+#[ignore = "needs kernel cores or gdb"]
+fn a_look_alike_gets_its_own_cause() {
+    for (variant, scenario, cause) in [
+        (corpus::C_OPTIMISED, "freed_field", Cause::UseAfterFree),
+        (corpus::C_OPTIMISED, "reporter_aborts", Cause::NullDereference),
+        (corpus::C_OPTIMISED, "no_room_for_signal", Cause::StackOverflow),
+        (corpus::CPP_PLAIN, "terminate_in_catch", Cause::UncaughtException),
+        (corpus::CPP_PLAIN, "rethrow_nothing", Cause::Abort),
+    ] {
+        let diagnosis = report(&explainer_for(variant), &variant.core(scenario)).diagnosis;
+        assert_eq!((diagnosis.cause, diagnosis.certainty), (cause, Certainty::Likely), "{scenario}");
+    }
+    assert_eq!(ask(corpus::C_OPTIMISED, "freed_field", Question::FreedMark(0x7a68_b8fa_4148_faf5)), []);
+}
+
+#[test]
+#[ignore = "needs kernel cores or gdb"]
+fn a_freed_stack_did_not_overflow() {
+    let variant = corpus::C_OPTIMISED;
+    let diagnosis = report(&explainer_for(variant), &variant.core("freed_stack")).diagnosis;
+    // gdb's cores do not list every mapping.
+    let is_known = open(variant, "freed_stack").1.all_mappings_known;
+    assert!(
+        diagnosis.certainty == Certainty::Likely && (diagnosis.cause == Cause::UseAfterFree || !is_known),
+        "{diagnosis:#?}"
+    );
+}
+
+#[test]
+#[ignore = "needs kernel cores or gdb"]
+fn a_stripped_rust_program_shows_where_it_panicked() {
+    let stripped = Variant { flags: &["-O", "-Cpanic=abort", "-Cstrip=symbols"], ..corpus::RUST_OPTIMISED };
+    let diagnosis = |scenario| report(&explainer_for(stripped), &stripped.core(scenario)).diagnosis;
+    let panicked = diagnosis("unwrap_none");
+    assert_eq!((panicked.cause, panicked.certainty), (Cause::Assertion, Certainty::Likely));
+    assert!(panicked.next_steps[0].contains("panics.rs:12"), "{panicked:#?}");
+    for scenario in ["plain_abort", "allocation_fails"] {
+        let aborted = diagnosis(scenario);
+        assert_eq!((aborted.cause, aborted.certainty), (Cause::Abort, Certainty::Likely), "{scenario}");
+    }
+}

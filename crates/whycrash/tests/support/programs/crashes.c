@@ -18,6 +18,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #ifdef __clang__
@@ -50,6 +51,11 @@ KEPT void wild_call(void) { ((void (*)(void))hidden(0x123456789000))(); sink++; 
 KEPT void non_canonical(void) { sink = *(long *)hidden(0x1234567812345670); }
 KEPT void text_pointer(void) { sink = *(long *)hidden(0x6f6c6c6568206968); }
 KEPT void freed_pointer(void) { sink = *(long *)hidden(0xdddddddddddddddd); }
+KEPT void freed_field(void) {
+    struct connection *conn = malloc(sizeof *conn);
+    free(hidden((uintptr_t)conn));
+    sink = read_timeout(conn);
+}
 KEPT void write_constant(void) { *(volatile char *)hidden((uintptr_t) "constant") = 'C'; }
 
 KEPT void run_off_buffer(void) {
@@ -108,6 +114,17 @@ KEPT void million_frames(void) { run_thread(deep_thread, 0, 64 << 20, 1); }
 KEPT static void fill(char *buffer, size_t size) { memset(buffer, 'A', size); }
 KEPT __attribute__((stack_protect)) void smash_cookie(void) { char name[16]; fill(name, 32 + zero); sink++; }
 KEPT __attribute__((no_stack_protector)) void smash_return(void) { char name[16]; fill(name, 64 + zero); sink++; }
+
+static ucontext_t scheduler, fiber;
+KEPT static void yield(void) { swapcontext(&fiber, &scheduler); sink++; }
+KEPT void freed_stack(void) {
+    getcontext(&fiber);
+    fiber.uc_stack = (stack_t){.ss_sp = map(1 << 20, PROT_READ | PROT_WRITE), .ss_size = 1 << 20};
+    makecontext(&fiber, yield, 0);
+    swapcontext(&scheduler, &fiber);
+    munmap(fiber.uc_stack.ss_sp, fiber.uc_stack.ss_size);
+    swapcontext(&scheduler, &fiber);
+}
 
 /* Aborts */
 
@@ -234,6 +251,15 @@ KEPT void handled_assert(void) { handle(SIGABRT, raise_handler, SA_NODEFER); fai
 KEPT void benign_handler_crashes(void) { handle(SIGUSR1, crash_handler, 0); raise(SIGUSR1); sink++; }
 KEPT void benign_handler_aborts(void) { handle(SIGTERM, abort_handler, SA_SIGINFO); raise(SIGTERM); sink++; }
 
+KEPT static void quiet_handler(int number) { sink = number; }
+KEPT static void signal_at_each_level(void) { raise(SIGUSR1); if (!zero) signal_at_each_level(); sink++; }
+KEPT void no_room_for_signal(void) { handle(SIGUSR1, quiet_handler, 0); signal_at_each_level(); sink++; }
+
+/* The handler leaves the end to a crash reporter's thread. */
+KEPT static void *reporter(void *unused) { usleep(100000); if (!zero) abort(); return unused; }
+KEPT static void reporting_handler(int number) { run_thread(reporter, 0, 64 << 10, 1); sink = number; }
+KEPT void reporter_aborts(void) { handle(SIGSEGV, reporting_handler, SA_SIGINFO); null_load(); sink++; }
+
 /* Its buffer still holds the signal frame of a fault that the program has recovered from. */
 KEPT static void abort_over_old_frame(void) { char untouched[32 << 10]; sink = (long)hidden((uintptr_t)untouched); plain_abort(); sink++; }
 KEPT void stale_signal_frame(void) {
@@ -271,7 +297,8 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
     SCENARIO(handled_overflow), SCENARIO(handled_assert), SCENARIO(benign_handler_crashes),
     SCENARIO(benign_handler_aborts), SCENARIO(stale_signal_frame), SCENARIO(many_threads),
     SCENARIO(unhandleable_overflow), SCENARIO(handler_kills_blocked), SCENARIO(handled_trap),
-    SCENARIO(handled_shrunken_file),
+    SCENARIO(handled_shrunken_file), SCENARIO(freed_field), SCENARIO(freed_stack), SCENARIO(no_room_for_signal),
+    SCENARIO(reporter_aborts),
 #if defined __x86_64__
     SCENARIO(breakpoint), SCENARIO(damaged_code),
 #endif

@@ -53,6 +53,16 @@ KEPT void abort_in_catch() {
     }
 }
 
+KEPT void terminate_in_catch() {
+    try {
+        uncaught_standard();
+    } catch (...) {
+        std::terminate();
+    }
+}
+
+KEPT void rethrow_nothing() { if (!sink) throw; }
+
 #define SCENARIO(name) if (!std::strcmp(arguments[1], #name)) name()
 
 int main(int, char **arguments) {
@@ -64,5 +74,7 @@ int main(int, char **arguments) {
     SCENARIO(deleted_object);
     SCENARIO(rethrown);
     SCENARIO(abort_in_catch);
+    SCENARIO(terminate_in_catch);
+    SCENARIO(rethrow_nothing);
     return 2;
 }
