@@ -1,6 +1,6 @@
 //! What the crashed thread was doing.
 
-use whycrash_model::{Activity, Crash, Fact, Frame, FrameKind, Observation, RuntimeKind};
+use whycrash_model::{Activity, Crash, Fact, Frame, FrameKind, Observation, RuntimeKind, Signal};
 
 use super::frames::{bare_name, cite, is_in_system, role};
 use super::is_runtime_module;
@@ -8,7 +8,8 @@ use crate::pattern::matches_any;
 
 const CONSTRUCTORS: &str = "call_init _dl_init _GLOBAL__sub_I_* _GLOBAL__I_* __static_initialization_and_destruction*
     __cxx_global_var_init* __libc_csu_init __do_global_ctors* do_init_fini *call_constructors* LdrpCallInitRoutine _initterm
-    *doModInitFunctions* *findAndRunAllInitializers* PyInit_*";
+    *doModInitFunctions* *findAndRunAllInitializers*";
+const EXPORTED_CONSTRUCTORS: &str = "PyInit_*";
 const LOADERS: &str = "ld-linux* ld-2.* ld64.so*";
 
 const COLLECTOR_FUNCTIONS: &str = "WKS::gc_heap::*mark* SVR::gc_heap::*mark* *gc_heap::garbage_collect *gc_heap::gc1
@@ -56,7 +57,7 @@ pub(super) fn identify(crash: &Crash, runtime: Option<RuntimeKind>) -> Option<Fa
         .or_else(|| stated.filter(|fact| matches!(fact.value, Activity::Gc | Activity::JitCompiler)).cloned())
         .or_else(|| rejected().map(|fact| fact.with(Activity::Gc)))
         .or(running)
-        .or_else(|| constructor(crash.frames()))
+        .or_else(|| constructor(crash))
         .or_else(|| work_of_runtime(crash, runtime?))
         .or_else(|| stated.cloned())
         .or_else(|| owner_of_code(crash.frames(), runtime?))
@@ -75,8 +76,13 @@ fn is_module(frame: &Frame, patterns: &str) -> bool {
     frame.module.as_deref().is_some_and(|module| matches_any(patterns, &module.to_ascii_lowercase()))
 }
 
-fn constructor(frames: &[Frame]) -> Option<Fact<Activity>> {
-    let named = native_top(frames).find(|frame| !frame.inferred && is_function(frame.value, CONSTRUCTORS));
+fn constructor(crash: &Crash) -> Option<Fact<Activity>> {
+    let frames = crash.frames();
+    // Without symbols, Windows names any code after the nearest export.
+    let trusts_exports = !matches!(crash.fault.signal, Some(Fact { value: Signal::Windows(_), .. }));
+    let is_constructor =
+        |frame| is_function(frame, CONSTRUCTORS) || trusts_exports && is_function(frame, EXPORTED_CONSTRUCTORS);
+    let named = native_top(frames).find(|frame| !frame.inferred && is_constructor(frame.value));
     // A stripped loader calls into a library for its constructors, and under `exit` for its destructors.
     let unnamed = || {
         let exiting = native_top(frames).any(|frame| is_function(frame.value, "*exit *exit_handlers *dlclose*"));

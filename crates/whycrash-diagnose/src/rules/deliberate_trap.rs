@@ -4,8 +4,9 @@ use whycrash_model::{Cause, FaultCode, Question, Signal};
 use super::Rule;
 use super::abort::FAST_FAIL_FATAL_APP_EXIT;
 use crate::case::Case;
-use crate::case::frames::{Role, cite};
+use crate::case::frames::{Role, cite, describe};
 use crate::finding::Finding;
+use crate::pattern::matches_any;
 
 pub(super) const RULE: Rule = Rule {
     cause: Cause::DeliberateTrap,
@@ -19,6 +20,7 @@ pub(super) const RULE: Rule = Rule {
         "The instruction is `hlt`.",
         "The fault's address is one that libraries write to in order to stop, such as `0xbbadbeef`.",
         "The process sent SIGTRAP to itself.",
+        "The signal is not known, and the process ended in GLib's logging function.",
     ],
     check,
 };
@@ -44,7 +46,8 @@ fn check(case: &Case) -> Option<Finding> {
     {
         return None;
     }
-    let finding = failed_fast(case).or_else(|| trapped(case)).or_else(|| raised_by_itself(case))?;
+    let finding =
+        failed_fast(case).or_else(|| trapped(case)).or_else(|| raised_by_itself(case)).or_else(|| in_glib_log(case))?;
     Some(finding.step(format!(
         "Read the check in {} that leads to the trap. Compilers also plant one for undefined behaviour, such as a missing `return`; `-fsanitize=undefined` names it.",
         case.place()
@@ -87,6 +90,20 @@ fn raised_by_itself(case: &Case) -> Option<Finding> {
         .or(Cause::Assertion, "a message about a failed check comes just before");
     is_own
         .then(|| finding.because("It sent SIGTRAP to itself, as GLib and OpenJ9's JIT do when a check fails.", signal))
+}
+
+/// GLib traps inside the function that logs a fatal message.
+fn in_glib_log(case: &Case) -> Option<Finding> {
+    const LOGGERS: &str = "g_logv g_log_structured_array g_log_writer_default _g_log_abort";
+    let frame = case.top_frame().filter(|_| case.crash.fault.signal.is_none())?;
+    matches_any(LOGGERS, frame.function.as_deref()?).then(|| {
+        Finding::likely(SUMMARY)
+            .because(
+                format!("It ended in {}, where GLib traps after a fatal message.", describe(frame)),
+                &cite(0, frame),
+            )
+            .or(Cause::InvalidAddress, "the signal is SIGSEGV")
+    })
 }
 
 fn trapped(case: &Case) -> Option<Finding> {

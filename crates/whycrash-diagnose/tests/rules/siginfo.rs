@@ -45,16 +45,3 @@ fn an_address_that_may_be_a_senders_id_needs_the_instruction() {
     doubted().suggests(NullDereference);
     doubted().instruction("mov eax, dword ptr [rdi+0x2a4]").register("rdi", 0).proves(NullDereference);
 }
-
-#[test]
-fn a_handler_above_the_collector_stands_for_a_fault() {
-    let collecting = || {
-        signal(Signal::Segv).stack(&["MM_Scavenger::copy", "main"]).with(|crash| {
-            (crash.fault, crash.runtime.kind) = (Fault::default(), Some(RuntimeKind::Openj9));
-        })
-    };
-    collecting().leaves_open();
-    collecting()
-        .with(|crash| crash.crashed_thread_mut().handler_frames.push(Frame::default()))
-        .suggests(GcBadReference);
-}

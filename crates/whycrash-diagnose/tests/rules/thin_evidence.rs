@@ -178,3 +178,31 @@ fn a_runtime_is_at_work_only_in_its_own_modules() {
     assert_eq!(activity("libjvm.so!PSRootsClosure<false>::do_oop"), Some(Activity::Gc));
     assert_eq!(activity("libshop.so!Node::next"), Some(Activity::NativeLibrary));
 }
+
+#[test]
+fn a_handler_above_the_collector_stands_for_a_fault() {
+    let collecting = || {
+        signal(Signal::Segv).stack(&["MM_Scavenger::copy", "main"]).with(|crash| {
+            (crash.fault, crash.runtime.kind) = (Fault::default(), Some(RuntimeKind::Openj9));
+        })
+    };
+    collecting().leaves_open();
+    collecting()
+        .with(|crash| crash.crashed_thread_mut().handler_frames.push(Frame::default()))
+        .suggests(GcBadReference);
+}
+
+#[test]
+fn a_death_in_glibs_logging_is_its_trap() {
+    let ended_in = |function| signal(Signal::Segv).stack(&[function, "g_log", "main"]);
+    ended_in("g_logv").with(|crash| crash.fault = Fault::default()).suggests(DeliberateTrap);
+    ended_in("g_strdup_vprintf").with(|crash| crash.fault = Fault::default()).leaves_open();
+    ended_in("g_logv").leaves_open();
+}
+
+#[test]
+fn an_illegal_instruction_as_python_loads_an_extension() {
+    signal(Signal::Ill).stack(&["fill_table", "PyInit_tables"]).suggests(UnsupportedInstruction);
+    signal(Signal::Ill).stack(&["fill_table", "PyObject_Call"]).leaves_open();
+    signal(Signal::Windows(0xC000_001D)).stack(&["fill_table", "PyInit_tables"]).leaves_open();
+}

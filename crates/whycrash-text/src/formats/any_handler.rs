@@ -22,7 +22,8 @@ const LINES_OF_DETAILS: u64 = 20;
 const MAX_LITTLE_WORDS: usize = 2;
 
 /// How the words for a memory fault start, in lower case.
-const MEMORY_FAULTS: [&str; 9] = [
+const MEMORY_FAULTS: [&str; 10] = [
+    "bad pointer dereference",
     "bad memory access",
     "illegal memory ",
     "illegal storage",
@@ -69,8 +70,12 @@ pub(crate) fn read(draft: &mut Draft, body: &str) -> Option<()> {
     follow_label(draft, body);
     note_heading(draft, body);
     let mut quotations = body.split(['`', '"']).skip(1).step_by(2).filter(|_| !body.ends_with(';'));
-    let announced = announcement(body, false).or_else(|| quotations.find_map(|quoted| announcement(quoted, true)));
-    let Some(Announcement { signal, is_sure, text }) = announced else { return is_near.then(|| details(draft, body))? };
+    let announced = signals::may_name_fault(body)
+        .then(|| announcement(body, false).or_else(|| quotations.find_map(|quoted| announcement(quoted, true))))
+        .flatten();
+    let Some(Announcement { signal, is_sure, text }) = announced else {
+        return is_near.then(|| exception_record(draft, body).or_else(|| details(draft, body)))?;
+    };
     let known = draft.crash.fault.signal.as_ref().filter(|_| draft.producer == Producer::Message && !draft.is_harmless);
     let is_same = known.is_some_and(|known| {
         known.value == signal || signal.posix().is_some() && known.value.posix() == signal.posix()
@@ -108,6 +113,23 @@ fn follow_label(draft: &mut Draft, body: &str) {
             read(draft, &format!("{label} {line}"))
         });
     }
+}
+
+/// Windows' two parameters, as `Parameters[0]: 0x1` or `ExceptionInformation[0] = 1` and a like line under it.
+fn exception_record(draft: &mut Draft, body: &str) -> Option<()> {
+    fn parameter(line: &str, index: &str) -> Option<u64> {
+        let (label, value) = line.split_once([':', '='])?;
+        let is_labelled = label.contains(index) && label.to_ascii_lowercase().contains_any(&["param", "information"]);
+        value.split_word().0.hex().filter(|_| is_labelled)
+    }
+    let Signal::Windows(code) = draft.signal()? else { return None };
+    let first = parameter(body, "[0]")?;
+    draft.follow_once(move |draft, line| {
+        let told = Fault::from_windows(code, &[first, parameter(line, "[1]")?], &draft.source());
+        take_guesses(&mut draft.crash.fault, told);
+        Some(())
+    });
+    Some(())
 }
 
 struct Announcement<'a> {
@@ -153,9 +175,6 @@ fn announcement(text: &str, is_quoted: bool) -> Option<Announcement<'_>> {
 
 /// Where a fatal signal or an exception is named or described.
 fn name_in(text: &str, lower: &str) -> Option<(usize, Signal)> {
-    const MARKS: [&str; 9] =
-        ["sig", "seg", "access", "memory", "instruction", "bus error", "point exception", "exception_", "status_"];
-    lower.contains_any(&MARKS).then_some(())?;
     labelled::words(lower).find_map(|(start, word)| {
         let (onward, lower) = (&text[start..], &lower[start..]);
         let is_constant = word.starts_with_any(&["exception_", "status_"]) || lower.starts_with("access violation");
@@ -199,14 +218,18 @@ pub(super) fn details(draft: &mut Draft, text: &str) -> Option<()> {
     };
     // A dump of the registers has a reader of its own.
     let pc = value(Meaning::Pc).filter(|_| draft.lines_since("handler") == Some(0)).or(pc);
-    let (pc, fault) = (pc.and_then(|pc| draft.inferred(pc)), &mut draft.crash.fault);
-    guess(&mut fault.code, told.code);
-    guess(&mut fault.address, told.address);
-    guess(&mut fault.access, told.access);
-    guess(&mut fault.pc, pc);
+    let pc = pc.and_then(|pc| draft.inferred(pc));
+    take_guesses(&mut draft.crash.fault, Fault { pc, ..told });
     site(draft, text, &lower);
     instruction(draft, text, &lower);
     (known != facts(draft)).then_some(())
+}
+
+fn take_guesses(fault: &mut Fault, told: Fault) {
+    guess(&mut fault.code, told.code);
+    guess(&mut fault.address, told.address);
+    guess(&mut fault.access, told.access);
+    guess(&mut fault.pc, told.pc);
 }
 
 fn guess<T>(slot: &mut Option<Fact<T>>, told: Option<Fact<T>>) {

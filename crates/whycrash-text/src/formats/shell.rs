@@ -8,7 +8,7 @@ use crate::parse::signals;
 
 /// How "(core dumped)" starts in the commonest languages.
 const DUMPED: [&str; 7] =
-    ["(core dumped)", "(Speicherabzug", "(стек памяти", "(образ памяти", "(核心已转储)", "(`core'", "(imagem do"];
+    ["(core ", "(Speicherabzug", "(стек памяти", "(образ памяти", "(核心已转储)", "(`core'", "(imagem do"];
 
 pub(super) fn cues() -> Vec<Cue> {
     // The other short descriptions are everyday words, and too costly to look for in a whole log.

@@ -23,7 +23,7 @@ pub(super) fn parse(line: &str) -> Option<Listed> {
             listed.frame.pc = listed.frame.pc.or(bare.hex().map(Address));
         } else if is_module(bare) && listed.path.is_empty() {
             set_module(&mut listed, bare);
-        } else if !FILLERS.contains(&bare) && !(bare.contains('.') && set_source(&mut listed.frame, bare).is_some()) {
+        } else if !(FILLERS.contains(&bare) || bare.contains('.') && set_source(&mut listed.frame, bare).is_some()) {
             call.push(word);
         }
     }

@@ -103,10 +103,13 @@ pub(crate) fn read_numbered(draft: &mut Draft, line: &str) -> Option<()> {
 
 /// Reads a frame of no known shape: under a handler's first words or a heading, or in a numbered list of C++ calls.
 pub(crate) fn read_loose(draft: &mut Draft, line: &str) -> Option<()> {
-    let is_listed = line.starts_with('#') && draft.producer == Producer::Unknown;
+    // Boost puts the mark after the number.
+    let number = line.split_word().0;
+    let is_listed = (number.starts_with('#') || number.ends_with('#')) && draft.producer == Producer::Unknown;
+    let starts_list = || matches!(number, "#0" | "0#") && line.contains("::");
     let is_expected = draft.has_seen("handler")
         || draft.has_seen("stack's heading")
-        || is_listed && (!draft.stacks.is_empty() || line.starts_with("#0 ") && line.contains("::"));
+        || is_listed && (!draft.stacks.is_empty() || starts_list());
     is_expected.then(|| loose::parse(line))?.map(|listed| draft.push_frame(listed))
 }
 

@@ -180,7 +180,8 @@ fn android(text: &str) -> Option<Listed> {
 /// A debugger's frame whose number was lost, or that a front end prints as `function(types) at file:line`.
 pub(super) fn without_number(line: &str) -> Option<Listed> {
     let (first, rest) = line.split_word();
-    let index = first.parse().ok();
+    // Boost puts the `#` after the number.
+    let index = first.trim_end_matches('#').parse().ok();
     let (address, named) = if index.is_some() { rest.split_word() } else { (first, rest) };
     if address.starts_with("0x") && named.starts_with(" in ") {
         return Some(Listed { index, ..with_address(address.hex()?, named.trim()) });

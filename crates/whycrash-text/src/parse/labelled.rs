@@ -89,10 +89,16 @@ fn meaning(label: &[&str], address: u64) -> Option<Meaning> {
     } else if let Some(verb) = label.iter().rfind(|word| VERBS.contains(word)) {
         (is_address || VERBS.contains(&last) || matches!(last, "at" | "from" | "to" | "of" | "memory"))
             .then(|| Meaning::Accessed(exceptions::access_in(verb)))
+    } else if last.starts_with_any(&["segv_", "bus_"]) {
+        Some(Meaning::Address)
     } else if near == ["access", "to"] {
         Some(Meaning::Accessed(0))
     } else if last == "at" && !is_address {
-        Some(if address < LOWEST_CODE || label.contains(&"memory") { Meaning::Address } else { Meaning::Pc })
+        Some(if address < LOWEST_CODE || label.iter().any(|word| matches!(*word, "memory" | "dereference")) {
+            Meaning::Address
+        } else {
+            Meaning::Pc
+        })
     } else {
         is_address.then_some(Meaning::Address)
     }

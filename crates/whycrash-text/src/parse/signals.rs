@@ -1,5 +1,8 @@
 //! The many names of a signal.
 
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
 use whycrash_model::{FaultCode, Signal};
 
 use super::exceptions::ACCESS_VIOLATION;
@@ -120,8 +123,34 @@ pub(crate) fn from_exit_status(text: &str) -> Option<Signal> {
     is_fatal(signal).then_some(signal)
 }
 
+/// Whether `line` has part of some name for a fault. Few lines do, so one search spares them many.
+pub(crate) fn may_name_fault(line: &str) -> bool {
+    const PARTS: [&str; 15] = [
+        "sig",
+        "segf",
+        "segm",
+        "access",
+        "memory",
+        "illegal ",
+        "bus error",
+        "point exception",
+        "arithmetic exc",
+        "pointer deref",
+        "exception_",
+        "status_",
+        "c0000",
+        "32212",
+        "-10737",
+    ];
+    static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
+        AhoCorasick::builder().ascii_case_insensitive(true).build(PARTS).expect("the parts are few and short")
+    });
+    FINDER.is_match(line)
+}
+
 /// The fatal signal that a person or a program speaks of in `line`.
 pub(crate) fn mentioned_in(line: &str) -> Option<Signal> {
+    may_name_fault(line).then_some(())?;
     const WORDS: [(&str, Signal); 9] = [
         ("ccess violation", Signal::Windows(ACCESS_VIOLATION)),
         ("ccess Violation", Signal::Windows(ACCESS_VIOLATION)),
