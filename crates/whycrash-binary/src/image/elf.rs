@@ -27,32 +27,33 @@ struct Symbols<'data> {
 }
 
 pub(super) fn read(data: &[u8]) -> Result<Image<'_>, ImageError> {
-    let file = ElfFile64::<Endianness>::parse(data)?;
-    let (endian, image) = (file.endian(), Image::new(data, Format::Elf, &file)?);
-    let kind = file.elf_header().e_type(endian);
-    if kind != elf::ET_EXEC && kind != elf::ET_DYN {
-        return Err(ImageError::NotLoadable("it is not a linked program or library"));
-    }
-    if file.section_by_name(".text").is_some_and(|text| text.kind() == SectionKind::UninitializedData) {
-        return Err(ImageError::NotLoadable("it holds only debug information"));
-    }
-    let mut reader = Reader { image, file, endian, dynamic: &[], constant: Vec::new() };
-    reader.image.position_dependent = kind == elf::ET_EXEC;
-    reader.read_segments()?;
-    let (symbols, by_value) = rayon::join(|| reader.symbols(reader.unwound_functions()), || reader.slots_by_value());
-    (reader.image.functions, reader.image.exports, reader.image.resolvers) =
-        (symbols.functions, symbols.exports, symbols.resolvers);
-    reader.read_relocations();
-    let mut pointers = std::mem::take(&mut reader.image.pointers);
-    let by_value = by_value.into_par_iter().with_min_len(4096);
-    pointers.par_extend(by_value.map(|(slot, address)| reader.pointer(slot, Target::Address(address))));
-    reader.image.pointers = pointers;
-    reader.image.sort_pointers();
+    // The functions and the pointers take about as long, and a second reader lets two threads find them.
+    let (mut reader, second) = (Reader::new(data)?, Reader::new(data)?);
+    let (symbols, ()) = rayon::join(|| second.symbols(second.unwound_functions()), || reader.read_pointers());
+    let image = &mut reader.image;
+    (image.functions, image.exports) = (symbols.functions, symbols.exports);
+    image.resolvers.extend(symbols.resolvers);
     reader.read_start_up();
     Ok(reader.image)
 }
 
 impl<'data> Reader<'data> {
+    fn new(data: &'data [u8]) -> Result<Self, ImageError> {
+        let file = ElfFile64::<Endianness>::parse(data)?;
+        let (endian, image) = (file.endian(), Image::new(data, Format::Elf, &file)?);
+        let kind = file.elf_header().e_type(endian);
+        if kind != elf::ET_EXEC && kind != elf::ET_DYN {
+            return Err(ImageError::NotLoadable("it is not a linked program or library"));
+        }
+        if file.section_by_name(".text").is_some_and(|text| text.kind() == SectionKind::UninitializedData) {
+            return Err(ImageError::NotLoadable("it holds only debug information"));
+        }
+        let mut reader = Self { image, file, endian, dynamic: &[], constant: Vec::new() };
+        reader.image.position_dependent = kind == elf::ET_EXEC;
+        reader.read_segments()?;
+        Ok(reader)
+    }
+
     fn value(&self, tag: DynamicTag) -> Option<u64> {
         self.dynamic.iter().find(|entry| entry.tag(self.endian) == tag).map(|entry| entry.val(self.endian))
     }
@@ -174,6 +175,7 @@ impl<'data> Reader<'data> {
         sort_functions(&mut further);
         let mut found = Symbols { functions: unwound, exports: Vec::new(), resolvers: Vec::new() };
         found.functions.append(&mut further);
+        sort_functions(&mut found.functions);
         found.exports.reserve(self.dynamic_symbols().len());
         for symbol in self.dynamic_symbols() {
             let Some(function) = declared(symbol) else { continue };
@@ -196,6 +198,15 @@ impl<'data> Reader<'data> {
 
     fn add_pointer(&mut self, slot: u64, target: Target) {
         self.image.pointers.push(self.pointer(slot, target));
+    }
+
+    fn read_pointers(&mut self) {
+        self.read_relocations();
+        let mut pointers = std::mem::take(&mut self.image.pointers);
+        let by_value = self.slots_by_value().into_par_iter().with_min_len(4096);
+        pointers.par_extend(by_value.map(|(slot, address)| self.pointer(slot, Target::Address(address))));
+        self.image.pointers = pointers;
+        self.image.sort_pointers();
     }
 
     fn read_relocations(&mut self) {
