@@ -7,7 +7,7 @@ use super::facts::{Bit, Facts};
 use super::knowledge::{Knowledge, Store, Summary};
 use super::state::{Dependence, Flags, State};
 use super::value::{Origin, Value, Way};
-use crate::machine::{Convention, Operand, Operation, mask_of};
+use crate::machine::{Convention, Operand, Operation, Traits, mask_of};
 use crate::platform::Role;
 use crate::program::{Callee, FunctionId};
 
@@ -250,7 +250,9 @@ impl Interpreter<'_> {
                 self.effects.stores.push(Store { address, width, value, way });
             }
             Place::Array(start) if tainted => self.fill(state, &start),
-            Place::Behind(base) if tainted => self.effects.spills |= base == Value::flag(Origin::Argument),
+            Place::Behind(base) if tainted || state.is_rank(&value, width) => {
+                self.effects.spills |= base == Value::flag(Origin::Argument)
+            }
             _ => self.note_selection(state, &value, true),
         }
     }
@@ -262,7 +264,6 @@ impl Interpreter<'_> {
             Value::Constant(address) if address > 0xffff => {
                 self.store(state, Place::Global(address), Value::Vague, FILLED_BYTES)
             }
-
             _ => {}
         }
     }
@@ -316,7 +317,12 @@ impl Interpreter<'_> {
             };
         }
         state.path.facts = state.path.facts | summary.after;
+        state.has_asked |= summary.spills && self.is_probe(callee);
         (state.flags, state.fresh) = (Flags::Unknown, 1 << self.convention.results[0]);
+    }
+
+    fn is_probe(&self, callee: Option<Callee>) -> bool {
+        matches!(callee, Some(Callee::Local(id)) if self.knowledge.program.function(id).traits.contains(Traits::PROBE))
     }
 
     fn origin_of_result(&self, state: &State, callee: Option<Callee>) -> Origin {

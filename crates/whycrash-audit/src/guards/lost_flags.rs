@@ -3,11 +3,14 @@
 //! Such a check is known by its shape: a test of a flag or a small level whose other side does the work some other
 //! way, or a switch over the kinds of an object.
 
+use rustc_hash::FxHashMap;
+
+use super::facts::Facts;
 use super::function::Evaluation;
 use super::gates::ByAddress;
 use super::value::{Flag, Origin};
 use crate::machine::{Flow, Traits};
-use crate::program::{Callee, Program};
+use crate::program::{Callee, FunctionId, Program};
 
 /// A check is near if it is among so many of the nearest controlling branches.
 const NEAR_BRANCHES: u8 = 3;
@@ -59,7 +62,11 @@ impl Shapes {
             covered[side] = covered[branch] || (tests_bits && only_way_in && finder.is_check(branch, Some(side)));
             // A compiler may copy a test to the end of each path that leads to it.
             let may_follow_copies = !only_way_in && evaluation.meeting_after(branch) != Some(side);
-            let follows_copies = may_follow_copies && ways_in.clone().all(|from| finder.is_check(from, Some(side)));
+            let ends_check = |from: usize| {
+                let goes_straight = blocks.successors(from).count() == 1;
+                finder.is_check(from, Some(side)) || (goes_straight && since[from] == Some(0))
+            };
+            let follows_copies = may_follow_copies && ways_in.clone().all(ends_check);
             let is_checked = |from: usize| since[from].is_some() || finder.is_check(from, Some(side));
             since[side] = match blocks.steps_of(branch).last().map(|step| step.flow) {
                 _ if covered[side] || follows_copies => Some(0),
@@ -72,7 +79,9 @@ impl Shapes {
                 _ => since[branch],
             };
         }
+        let checked_calls = finder.checked_calls();
         Self(ByAddress::new(blocks, |block, taken| match since[block] {
+            _ if finder.is_override(block, &checked_calls) => Closeness::Near,
             _ if taken && finder.is_check(block, None) => Closeness::Near,
             Some(count) if count < NEAR_BRANCHES => Closeness::Near,
             Some(_) => Closeness::Distant,
@@ -101,6 +110,36 @@ impl Finder<'_> {
                 && (only_skips() || self.asks_again(branch, side))
         };
         flag.is_some_and(|flag| flag.masked || is_asked(flag) || self.has_alternative(branch, side))
+    }
+
+    /// For each function that is called behind a check which the CPU fails: a block that does so.
+    fn checked_calls(&self) -> FxHashMap<FunctionId, usize> {
+        let Evaluation { blocks, dominators, conditions, .. } = self.evaluation;
+        let is_closed = |&&block: &&usize| conditions[block].facts.is_none_or(|facts| facts.contains(Facts::OTHER_CPU));
+        let call = |&block: &usize| match blocks.blocks[block].callee {
+            Some(Callee::Local(callee)) => Some((callee, block)),
+            _ => None,
+        };
+        dominators.order.iter().filter(is_closed).filter_map(call).collect()
+    }
+
+    /// Whether `block` calls a kernel in a mode that the caller has asked for in place of detection, as in
+    /// `if (level == AUTO) { if (has_avx2()) kernel(); } else if (level >= AVX2) kernel();`.
+    fn is_override(&self, block: usize, checked_calls: &FxHashMap<FunctionId, usize>) -> bool {
+        let Evaluation { blocks, dominators, conditions, .. } = self.evaluation;
+        let Some(Callee::Local(callee)) = blocks.blocks[block].callee else { return false };
+        let Some(&checked) = checked_calls.get(&callee).filter(|_| dominators.parent(block).is_some()) else {
+            return false;
+        };
+        let fork = dominators.common(block, checked);
+        let meeting = self.evaluation.meeting_after(fork).filter(|&meeting| meeting < blocks.blocks.len());
+        // The mode has a choice of its own, between the fork and the call.
+        let mut own_way = std::iter::successors(Some(block), |&block| dominators.parent(block))
+            .take(ALTERNATIVE_BLOCKS)
+            .take_while(|&block| block != fork);
+        !conditions[fork].tests_cpu
+            && own_way.clone().all(|block| Some(block) != meeting)
+            && own_way.any(|earlier| earlier != block && blocks.successors(earlier).count() > 1)
     }
 
     /// Whether the other side asks the same function something else, as a chain of tests for features does.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
+use whycrash_isa::Arch;
 
 use super::facts::Facts;
 use super::function::Evaluation;
@@ -42,7 +43,7 @@ pub fn spread(knowledge: &mut Knowledge<'_>) -> Spread {
         .collect();
     let (mut pending, readers) = rayon::join(
         || users(program, |link| link.callee().is_some_and(|callee| probes.contains(&callee))),
-        || cpuinfo_readers(program),
+        || feature_file_readers(program),
     );
     pending.extend(program.ids().filter(|&id| program.function(id).traits.contains(Traits::PROBE)));
     pending.extend(program.image.resolvers.iter().filter_map(|&address| program.starting_at(address)));
@@ -163,10 +164,13 @@ fn users(program: &Program<'_>, test: impl Fn(&Link) -> bool + Sync) -> BTreeSet
     program.ids().into_par_iter().with_min_len(4096).filter(|&id| program.links(id).iter().any(&test)).collect()
 }
 
-/// The functions that mention the file in which Linux lists the features.
-fn cpuinfo_readers(program: &Program<'_>) -> BTreeSet<FunctionId> {
+/// The functions that mention a file in which Linux lists the features.
+fn feature_file_readers(program: &Program<'_>) -> BTreeSet<FunctionId> {
+    let has_hwcap = program.image.arch != Arch::X86_64;
+    let is_path =
+        |text: &[u8]| text.starts_with(b"/proc/cpuinfo") || (has_hwcap && text.starts_with(b"/proc/self/auxv"));
     users(
         program,
-        |link| matches!(link.to, To::Data(Access::Address, address) if program.image.bytes_at(address).starts_with(b"/proc/cpuinfo")),
+        |link| matches!(link.to, To::Data(Access::Address, address) if is_path(program.image.bytes_at(address))),
     )
 }

@@ -125,7 +125,7 @@ pub struct State {
     pub path: Path,
     /// A bit for each register that has been set since the last call, and so may be an argument of the next.
     pub fresh: u64,
-    /// Whether the function has run CPUID on the way here.
+    /// Whether the function has run CPUID on the way here, itself or through a wrapper.
     pub has_asked: bool,
 }
 
@@ -134,6 +134,12 @@ impl State {
         let mut registers = std::array::from_fn(|_| Value::flag(Origin::Argument));
         registers[usize::from(convention.stack_pointer)] = Value::Stack(0);
         Self { registers, slots: Vec::new(), flags: Flags::Unknown, path: Path::default(), fresh: 0, has_asked: false }
+    }
+
+    /// Whether a value is the small number that a function which ranks CPUs gives to those that get here.
+    pub fn is_rank(&self, value: &Value, width: u8) -> bool {
+        let is_after_check = self.path.facts != Facts::NONE || self.path.vague_until.is_some();
+        self.has_asked && is_after_check && width <= 4 && matches!(value, Value::Constant(1..=HIGHEST_LEVEL))
     }
 
     pub fn load_slot(&self, offset: u64, width: u8) -> Value {

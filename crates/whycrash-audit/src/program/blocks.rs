@@ -191,7 +191,8 @@ impl Dominators {
         tree
     }
 
-    fn common(&self, mut one: usize, mut other: usize) -> usize {
+    /// The last node that every path to either of two reachable nodes passes.
+    pub fn common(&self, mut one: usize, mut other: usize) -> usize {
         while one != other {
             let later = if self.rank[one] > self.rank[other] { &mut one } else { &mut other };
             *later = self.parent[*later].unwrap_or(self.order[0]);

@@ -9,7 +9,7 @@ use whycrash_isa::FeatureSet;
 use super::certain::{self, Witness};
 use super::exports::Exports;
 use super::walk::{Pointers, Seed, Walk, seed};
-use super::{Context, Exposure, baseline, roots};
+use super::{Context, Exposure, baseline, indexed, roots};
 use crate::guards::Facts;
 use crate::machine::Traits;
 use crate::program::{FAR, FunctionId, Link};
@@ -43,7 +43,7 @@ struct Judge<'a> {
 /// A kind of call that no dispatch explains: from an exposed function that `is_start` to one that `is_telling`.
 struct StepUp<'a> {
     is_start: &'a (dyn Fn(FunctionId) -> bool + Sync),
-    is_telling: &'a (dyn Fn(FunctionId, Facts) -> bool + Sync),
+    is_telling: &'a (dyn Fn(&Walk, FunctionId, Facts) -> bool + Sync),
 }
 
 impl StepUp<'_> {
@@ -51,7 +51,7 @@ impl StepUp<'_> {
     fn counted(&self, walk: &Walk, features: FeatureSet) -> impl Fn(FunctionId, Facts) -> FeatureSet + Sync {
         move |id, facts| {
             let is_beyond_start = facts != Facts::NONE || walk.visit(id).is_some_and(|visit| visit.from.is_some());
-            if is_beyond_start && (self.is_telling)(id, facts) { features } else { FeatureSet::EMPTY }
+            if is_beyond_start && (self.is_telling)(walk, id, facts) { features } else { FeatureSet::EMPTY }
         }
     }
 }
@@ -170,29 +170,42 @@ impl Judge<'_> {
 
         let (traits, features) = (|id| program.function(id).traits, |id| program.function(id).features);
         let new_scalar = context.families.new_scalar;
+        // A template keeps the file's flags, even where a kernel with a target of its own is its only user.
+        let serves_kernels = |id| {
+            let callers = program.callers(id);
+            context.guards.probes
+                && !callers.is_empty()
+                && callers.iter().all(|&caller| traits(caller).contains(Traits::NEW_VECTOR))
+        };
+        // What a kernel calls says no more than the kernel does.
+        let is_kernel = |id| context.guards.probes && traits(id).contains(Traits::NEW_VECTOR | Traits::DELIBERATE);
         let steps = [
             StepUp {
-                is_start: &|id| traits(id) & (Traits::OLD_VECTOR | Traits::NEW_VECTOR) == Traits::OLD_VECTOR,
-                is_telling: &|id, _| {
+                is_start: &|id| {
+                    traits(id) & (Traits::OLD_VECTOR | Traits::NEW_VECTOR) == Traits::OLD_VECTOR && !serves_kernels(id)
+                },
+                is_telling: &|walk, id, _| {
                     traits(id).contains(Traits::NEW_VECTOR)
                         && context.is_routine(id)
                         && !context.may_be_plain_kernel(id)
+                        && !walk.way_back(id).take(LONGEST_PATH).any(is_kernel)
                 },
             },
             StepUp {
                 is_start: &|id| traits(id).contains(Traits::OLD_SCALAR) && !features(id).intersects(new_scalar),
-                is_telling: &|id, _| features(id).intersects(new_scalar) && context.is_routine(id),
+                is_telling: &|_, id, _| features(id).intersects(new_scalar) && context.is_routine(id),
             },
             // A function that tests the CPU is not itself chosen by a test.
             StepUp {
                 is_start: &|id| context.guards.gates(id).is_some_and(|gates| gates.tests_cpu),
-                is_telling: &|_, facts| !context.guards.subject().features(facts).is_empty(),
+                is_telling: &|_, _, facts| !context.guards.subject().features(facts).is_empty(),
             },
         ];
         // Finding what is exposed is costly, so it is done only if all the starts together lead to something.
         let fruitful: Vec<_> = steps.par_iter().filter_map(|step| Some((step, self.fruitful_starts(step)?))).collect();
         for (step, starts) in fruitful {
             let seeds = starts.iter().filter_map(|&id| Some(seed(id, exposed.visit(id)?.root, Facts::NONE)));
+            let seeds = seeds.filter(|seed| !indexed::is_behind_table(context, &exposed, seed.0));
             let walk = Walk::new(context, Pointers::None, seeds);
             self.flag(&walk, Some(&exposed), step.counted(&walk, counted));
         }

@@ -14,6 +14,7 @@ mod certain;
 mod exports;
 mod exposure;
 mod grounds;
+mod indexed;
 mod roots;
 mod walk;
 

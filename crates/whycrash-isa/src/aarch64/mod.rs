@@ -21,8 +21,11 @@ fn word_of(bytes: &[u8]) -> Option<u32> {
 #[inline]
 fn opcode(word: u32) -> Option<disarm64::Opcode> {
     let opcode = disarm64::decoder::decode(word)?;
-    let is_shift = matches!(opcode.definition().class, InsnClass::ASIMDSHF | InsnClass::ASISDSHF);
-    (!is_shift || word >> 19 & 0xf != 0).then_some(opcode)
+    (!is_shift(opcode.definition()) || word >> 19 & 0xf != 0).then_some(opcode)
+}
+
+fn is_shift(definition: &disarm64::Insn) -> bool {
+    matches!(definition.class, InsnClass::ASIMDSHF | InsnClass::ASISDSHF)
 }
 
 pub(crate) fn encoding(bytes: &[u8]) -> Option<Encoding> {

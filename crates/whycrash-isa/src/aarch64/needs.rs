@@ -36,6 +36,8 @@ fn finer_than_the_decoder(definition: &disarm64::Insn, word: u32) -> Option<&'st
         InsnFeatureSet::SHA2 | InsnFeatureSet::SHA3 if mnemonic.starts_with("sha512") => "sha512",
         InsnFeatureSet::SM4 if mnemonic.starts_with("sm3") => "sm3",
         InsnFeatureSet::COMPNUM if word >> 22 & 3 == 1 => "fcma asimdhp",
+        // It gives every fixed-point conversion the definition for half precision, whatever the element size.
+        InsnFeatureSet::SIMD_F16 if super::is_shift(definition) && word >> 21 & 3 != 0 => "",
         InsnFeatureSet::PAUTH if mnemonic == "pacga" => "pacg",
         InsnFeatureSet::SVE2AES if mnemonic.starts_with("pmull") => "svepmull sve",
         InsnFeatureSet::V8 if definition.class == InsnClass::IC_SYSTEM => return system_register_feature(word),

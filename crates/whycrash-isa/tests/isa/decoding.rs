@@ -75,6 +75,16 @@ fn features_come_most_specific_first() {
 }
 
 #[test]
+fn fixed_point_conversions_need_a_feature_only_in_half_precision() {
+    for encoding in ["5f3de7ff", "5f7de7ff", "0f30fc44", "6f70e444"] {
+        assert_eq!(feature_names(&decoded(Aarch64, encoding)), "", "{encoding}");
+    }
+    for encoding in ["5f1de7ff", "0f18fc44"] {
+        assert_eq!(feature_names(&decoded(Aarch64, encoding)), "asimdhp", "{encoding}");
+    }
+}
+
+#[test]
 fn lzcnt_is_misread_and_does_not_fault() {
     let lzcnt = decoded(X86_64, "f30fbdc1");
     assert_eq!((lzcnt.features, lzcnt.misread_without), (vec![], Some(Feature::new("abm"))));

@@ -91,9 +91,24 @@ const ARM: Target = Target {
 const PROVIDER: &str = "APART static void read_setting(void) { real = real / 2; }
     void provider_start(void) { read_setting(); __builtin_cpu_init(); if (__builtin_cpu_supports(\"avx2\")) kernel(); }";
 const WORK: &str = "void work(void) { plain(); word = 1; }";
+/// A function that calls something is not taken for a kernel that only moves data.
+const LOUD_WORK: &str = "void work(void) { real = real * 3; puts(\"working\"); word = 1; }";
+const WITH_HELPER: &str = "APART static void helper(void) { real = real * 3; puts(\"helping\"); word = 1; }
+    void work(void) { STEP; helper(); word = 2; }";
 const CALLS_WORK: &str = "void work(void); void api(void) { plain(); work(); word = 2; }";
 const AVX_CHECK_FOR_AVX2: &str =
     "int main(void) { if (__builtin_cpu_supports(\"avx\")) kernel(); else plain(); return 0; }";
+const RANKED: &str = "static int level __attribute__((aligned(1 << 16)));
+    APART void rank(int *found) { if (AFTER) *found = 11; }
+    CONSTRUCTOR detect(void) { rank(&level); } APART int get_level(void) { return level; } void report(void) { word = has_avx2(); }
+    void api(void) { plain(); if (get_level() > 10) kernel(); }";
+const TABLE_OF_LEVELS: &str = "void work(void); void report(void) { word = has_avx2(); }
+    APART static void fast(void) { real = real * 5; work(); word = 2; } static void (*table[])(void) = {plain, fast};
+    void api(void) { void (**volatile entries)(void) = table; entries[INDEX](); word = 3; }";
+const TEMPLATE: &str = "void work(void); void report(void) { word = has_avx2(); }
+    APART static void shared(void) { real = real * 5; work(); word = 2; } USER static void entry(void) { real = real * 7; shared(); word = 4; }
+    static void (*table[])(void) = {plain, entry}; static void (**volatile entries)(void);
+    void api(void) { entries = table; entries[TAKEN](); word = 3; }";
 
 #[rustfmt::skip]
 const GUARDS: &[Shape] = &[
@@ -142,6 +157,17 @@ const GUARDS: &[Shape] = &[
         APART struct context *make(void) { struct context *made = malloc(16); made->fast = has_avx2(); return made; }
         APART void run(struct context *context) { if (context->fast) large(); else plain(); }
         int main(void) { run(make()); return 0; }").on("sandybridge"),
+    guarded("copied test with work of its own", "struct context { long size; int fast; }; void work(void);
+        APART struct context *make(void) { struct context *made = malloc(16); made->fast = has_avx2(); return made; }
+        APART void run(struct context *context) { if (word > 100) { word = 3; if (!(context->fast & 1)) goto slow; word = 8; }
+        else { real = 4; if (!(context->fast & 1)) goto slow; word = 5; } work(); word = 6; return; slow: plain(); word = 7; }
+        int main(void) { run(make()); return 0; }").with("-mavx2", LOUD_WORK),
+    guarded("level written through a pointer", RANKED).flags("-shared -fPIC -DAFTER=has_avx2()"),
+    guarded("level that the caller forces", "void work(void); APART void run(int level) { if (level - 1u < 2) { if (has_avx2()) { work(); puts(\"found\"); } }
+        else { word = 4; if (level > 7) { work(); real = 2; } } } int main(void) { run(word / 16); return 0; }").with("-mavx2", WORK),
+    guarded("table that is called by index", TABLE_OF_LEVELS).with("-mavx2 -fvisibility=hidden", LOUD_WORK).flags("-shared -fPIC -DINDEX=word/32"),
+    guarded("template that serves a kernel", TEMPLATE).with("-mavx2 -fvisibility=hidden", LOUD_WORK).flags("-shared -fPIC -DUSER=FOR(\"avx2\") -DTAKEN=0"),
+    guarded("helper of a kernel", TEMPLATE).with("-mavx2 -fvisibility=hidden -DSTEP=numbers*=numbers", WITH_HELPER).flags("-shared -fPIC -DUSER=APART -DTAKEN=0"),
     guarded("exported kernel", "FOR(\"avx2\") void add_fast(void) { numbers = numbers + numbers; } void api(void) { plain(); }").flags(LIBRARY),
     guarded("checked provider", "void work(void); void api(void) { plain(); if (has_avx2()) work(); word = 2; }")
         .with("-mavx2 -fvisibility=hidden", WORK).flags(LIBRARY),
@@ -177,6 +203,17 @@ const FAULTS: &[Shape] = &[
     shape("thread", "may-crash", "unguarded", "#include <pthread.h>\n APART void report(void) { word = has_avx2(); }
         static void *run(void *unused) { kernel(); return 0; }
         int main(void) { pthread_t thread; puts(\"starting\"); if (pthread_create(&thread, 0, run, 0)) abort(); return pthread_join(thread, 0); }").flags("-pthread"),
+    shape("number that is no level", "may-crash", "unguarded", RANKED).flags("-shared -fPIC -DAFTER=word"),
+    shape("call after a checked one", "may-crash", "unguarded", "void work(void); APART void run(int count) { if (count > 1) { if (has_avx2()) work(); }
+        word = 4; if (word < 100) work(); word = 5; } int main(int count, char **words) { run(count); return 0; }").with("-mavx2", WORK),
+    shape("one way without the test", "may-crash", "unguarded", "struct context { long size; int fast; }; void work(void);
+        APART struct context *make(void) { struct context *made = malloc(16); made->fast = has_avx2(); return made; }
+        APART void run(struct context *context) { if (word > 100) { word = 3; if (!(context->fast & 1)) goto slow; word = 8; }
+        else { real = 4; if (word == 50) goto slow; word = 5; } work(); word = 6; return; slow: plain(); word = 7; }
+        int main(void) { run(make()); return 0; }").with("-mavx2", LOUD_WORK),
+    shape("table that is called at one place", "may-crash", "unguarded", TABLE_OF_LEVELS).with("-mavx2 -fvisibility=hidden", LOUD_WORK).flags("-shared -fPIC -DINDEX=1"),
+    shape("template that serves ordinary code", "may-crash", "unguarded", TEMPLATE).with("-mavx2 -fvisibility=hidden", LOUD_WORK).flags("-shared -fPIC -DUSER=APART -DTAKEN=1"),
+    shape("helper of ordinary code", "may-crash", "unguarded", TEMPLATE).with("-mavx2 -fvisibility=hidden -DSTEP=word++", WITH_HELPER).flags("-shared -fPIC -DUSER=APART -DTAKEN=1"),
     shape("popcnt", "will-crash", "unavoidable", "int main(void) { return __builtin_popcountl(word) != 1; }").flags("-mpopcnt").on("core2"),
 ];
 
@@ -203,6 +240,9 @@ const HARMLESS: &[Shape] = &[
 
 const LSE: &str = "void work(void) { __atomic_fetch_add(&word, 1, __ATOMIC_SEQ_CST); }";
 const DOT: &str = "void work(void) { __asm__ volatile(\"sdot v0.4s, v1.16b, v2.16b\"); }";
+const FROM_FILE: &str = "void work(void); static long bits; static void (*volatile chosen)(void);
+    CONSTRUCTOR load(void) { long pair[2]; FILE *file = fopen(PATH, \"r\"); while (fread(pair, 16, 1, file)) if (pair[0] == 16) bits = pair[1]; }
+    APART static void choose(void) { chosen = (bits >> 20 & 1) == WANTED ? work : plain; } int main(void) { choose(); chosen(); return 0; }";
 
 #[rustfmt::skip]
 const ARM_SHAPES: &[Shape] = &[
@@ -214,6 +254,8 @@ const ARM_SHAPES: &[Shape] = &[
         .with("-march=armv8.2-a+dotprod", DOT),
     guarded("vector length for a frame", CALLS_WORK).with("-march=armv8.2-a+sve", "void work(void) { if (word == 46) __asm__ volatile(\"cntd x0\" ::: \"x0\"); }").flags(LIBRARY),
     shape("vector length", "may-crash", "unguarded", CALLS_WORK).with("-march=armv8.2-a+sve", "void work(void) { __asm__ volatile(\"cntd x0\" ::: \"x0\"); }").flags(LIBRARY),
+    guarded("hwcap from a file", FROM_FILE).with("-march=armv8.2-a+dotprod", DOT).flags("-DPATH=\"/proc/self/auxv\" -DWANTED=1"),
+    shape("setting from a file", "may-crash", "unguarded", FROM_FILE).with("-march=armv8.2-a+dotprod", DOT).flags("-DPATH=\"/dev/null\" -DWANTED=0"),
     shape("wrong hwcap", "may-crash", "wrong-check", "#include <sys/auxv.h>\n void work(void);
         int main(void) { if (getauxval(AT_HWCAP) & HWCAP_CRC32) work(); return 0; }").with("-march=armv8.2-a+dotprod", DOT),
 ];
@@ -296,6 +338,29 @@ fn spread_sse4(with_avx: bool) -> PathBuf {
 fn copies_for_each_level_are_no_raised_baseline() {
     assert_eq!(audit(&spread_sse4(true), "core2")["verdict"], "guarded");
     assert_eq!(audit(&spread_sse4(false), "core2")["raised_baseline"], true);
+}
+
+/// Exports 100 functions for SSE4.1, and then `for_avx` kernels and as many scalar functions for AVX. It has no check.
+fn exported_variants(for_avx: usize) -> PathBuf {
+    let old = (0..100).map(|index| {
+        format!("FOR(\"sse4.1\") void old{index}(void) {{ real = {index}; __asm__ volatile(\"pinsrq $1, %rax, %xmm0\"); }}\n")
+    });
+    let new = (0..for_avx).map(|index| {
+        format!(
+            "FOR(\"avx2\") void wide{index}(void) {{ numbers = numbers * numbers + {index}; }}
+            FOR(\"avx\") void single{index}(void) {{ real = real * 3 + {index}; }}\n"
+        )
+    });
+    crate::build::build(&format!("{LIBRARY} -fno-toplevel-reorder"), &old.chain(new).collect::<String>())
+}
+
+#[test]
+fn a_library_of_kernels_for_several_cpus_is_left_to_its_caller() {
+    for cpu in ["core2", "nehalem"] {
+        assert_eq!(audit(&exported_variants(50), cpu)["verdict"], "guarded", "{cpu}");
+        assert_eq!(audit(&exported_variants(4), cpu)["verdict"], "may-crash", "{cpu}");
+    }
+    assert_eq!(audit(&exported_variants(4), "core2")["raised_baseline"], true);
 }
 
 #[test]
