@@ -172,7 +172,7 @@ impl Dump {
             }
             let mut thread = self.fold(&states[index], &walk, origin.position, MOST_LISTED_FRAMES);
             thread.thread.crashed = true;
-            thread.name_by_faulting_instruction(crash);
+            thread.name_by_faulting_instruction(&self.process, crash);
             unwound.push(thread);
         }
         if threads == Threads::All && states.len() > unwound.len() {
@@ -202,19 +202,23 @@ impl Dump {
         let process = &self.process;
         let (signalled, state) = process.threads.iter().enumerate().find(|(_, state)| state.crashed)?;
         let walk = unwinder.walk(state);
-        if let Some(origin) = origin::beneath_handlers(process, state, &walk) {
-            return Some((signalled, walk, origin));
-        }
-        if let Some(registers) = self.runtimes.iter().find_map(|runtime| runtime.lost_fault())
+        let beneath = origin::beneath_panic(process, &walk).or_else(|| origin::beneath_handlers(process, state, &walk));
+        // An abort may only be passing on another thread's fault.
+        let aborted = match beneath {
+            Some(origin) if origin.fault.signal() != Some(Signal::Abrt) => return Some((signalled, walk, origin)),
+            aborted => aborted,
+        };
+        if aborted.is_none()
+            && let Some(registers) = self.runtimes.iter().find_map(|runtime| runtime.lost_fault())
             && let Some(origin) = origin::from_registers(process, registers)
         {
             let walk = unwinder.walk(&ThreadState { registers: registers.clone(), ..state.clone() });
             return Some((signalled, walk, origin));
         }
         let others = process.threads.iter().enumerate().filter(|(_, state)| !state.crashed);
-        let may_be_any = origin::may_be_elsewhere(process);
-        // Managed runtimes park threads in handlers as a matter of course.
-        let is_suspect = |state| may_be_any || self.runtimes.is_empty() && origin::may_await_reporter(process, state);
+        let may_be_any = aborted.is_none() && origin::may_be_elsewhere(process);
+        let parks = self.runtimes.iter().any(|runtime| runtime.parks_threads_in_handlers());
+        let is_suspect = |state| may_be_any || !parks && origin::may_await_reporter(process, state);
         let elsewhere = others.filter(|(_, state)| is_suspect(state)).find_map(|(index, state)| {
             let walk = unwinder.walk(state);
             let mut origin = origin::beneath_handlers(process, state, &walk)?;
@@ -227,8 +231,8 @@ impl Dump {
             }
             Some((index, walk, origin))
         });
-        let own = || (signalled, walk, origin::Origin { position: 0, fault: origin::without_handler(process, state) });
-        Some(elsewhere.unwrap_or_else(own))
+        let unhandled = || origin::Origin { position: 0, fault: origin::without_handler(process, state) };
+        Some(elsewhere.unwrap_or_else(|| (signalled, walk, aborted.unwrap_or_else(unhandled))))
     }
 
     /// Folds the frames before `position` as those of handlers, and the rest as the thread's own.
@@ -252,11 +256,15 @@ impl Dump {
 
 impl Unwound {
     /// Where the system reports the pc after the faulting instruction, that may be in another line or function.
-    fn name_by_faulting_instruction(&mut self, crash: &Crash) {
+    fn name_by_faulting_instruction(&mut self, process: &Process, crash: &Crash) {
         let Some(signal) = crash.fault.signal().filter(|_| !crash.fault.is_software()) else { return };
         let is_past = match crash.arch {
             Some(Arch::S390x) => matches!(signal, Signal::Ill | Signal::Fpe | Signal::Trap),
-            Some(Arch::X86_64 | Arch::X86) => signal == Signal::Trap,
+            // A debugger puts the pc back at its own breakpoint.
+            Some(Arch::X86_64 | Arch::X86) => {
+                let last_byte = crash.pc().and_then(|pc| process.bytes_before(pc, 1).pop());
+                signal == Signal::Trap && last_byte.is_none_or(|byte| byte == 0xcc)
+            }
             _ => false,
         };
         let first = self.frames.runs.iter_mut().flat_map(|run| &mut run.entries).find_map(|entry| match entry {

@@ -58,6 +58,10 @@ pub enum Observation {
     Symbol { address: u64, name: String },
     /// The code at an address differs from the module's file.
     CodeChanged { address: u64, in_memory: Vec<u8>, in_file: Vec<u8> },
+    /// The pc is in a part of its module's file that holds data, such as `.rodata`.
+    PcInData { section: String },
+    /// Decoded from its start, the function has an instruction at this address that runs across the pc.
+    PcInsideInstruction { start: u64 },
     /// The size that a mapped file has now.
     FileSize { path: String, size: u64 },
     /// Whether a CPU check precedes the faulting instruction, and how many other places in its module have none.

@@ -15,7 +15,8 @@ pub enum Question {
     Symbol(u64),
     /// Is this value the allocator's mark of a freed block? Answered by [`Observation::FreedMark`] if so.
     FreedMark(u64),
-    /// Is the code at the pc that of its file? Answered by [`Observation::CodeChanged`] if not.
+    /// Is the pc at an instruction of its file? Answered by [`Observation::CodeChanged`], [`Observation::PcInData`] or
+    /// [`Observation::PcInsideInstruction`] if not.
     CodeIntegrity,
     /// How large is this mapped file now? Answered by [`Observation::FileSize`].
     FileSize(String),

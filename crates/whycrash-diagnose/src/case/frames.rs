@@ -48,12 +48,13 @@ const ROLES: &[(Role, &str)] = &[
     (Role::HeapCheck, "malloc_printerr malloc_printerr_tail malloc_assert malloc_report malloc_vreport malloc_zone_error
         szone_error nanov2_guard_corruption_detected nanozone_error free_list_checksum_botch RtlpHeapHandleError
         RtlpHpHeapHandleError RtlpLogHeapFailure scudo::report*Chunk* scudo::reportHeader* *InvalidFree
-        *BUG_IN_CLIENT_OF_LIBMALLOC*"),
+        *BUG_IN_CLIENT_OF_LIBMALLOC* mabort"),
     (Role::StackCookieCheck, "stack_chk_fail* report_gsfailure"),
     (Role::BufferCheck, "chk_fail chk_fail_overflow report_rangecheckfailure fdelt_chk fdelt_warn *ubsan_handle_out_of_bounds*"),
     (Role::OutOfMemory, "*FatalProcessOutOfMemory *ReportOOMFailure node::*OOMErrorHandler *handle_alloc_error*
         std::alloc::rust_oom std::__throw_bad_alloc *TerminateBecauseOutOfMemory *OnNoMemory* mozalloc_handle_oom
-        NS_ABORT_OOM report_vm_out_of_memory"),
+        NS_ABORT_OOM report_vm_out_of_memory asan::ReportOutOfMemory asan::ReportAllocationSizeTooBig
+        asan::ReportRssLimitExceeded"),
     (Role::StackOverflow, "std::sys::*stack_overflow::*signal_handler *HandleFatalStackOverflow"),
     (Role::DivideByZero, "aeabi_idiv0 aeabi_ldiv0 gmp_divide_by_zero runtime.panicdivide core::panicking::*_by_zero"),
     (Role::NullAccess, "runtime.panicmem core::panicking::panic_null_pointer_dereference"),
@@ -80,7 +81,8 @@ const ROLES: &[(Role, &str)] = &[
         int_realloc int_memalign mid_memalign sysmalloc malloc_consolidate unlink_chunk munmap_chunk tcache_get* tcache_put
         tcache_thread_shutdown malloc2 operator*new* operator*delete* RtlFreeHeap RtlAllocateHeap RtlReAllocateHeap
         Rtlp*Heap* RtlpCoalesceFreeBlocks free_base malloc_base get_meta tiny_free* tiny_malloc* small_free* nanov2_*
-        free_tiny free_small dlmalloc* dlfree dlrealloc tmalloc_large tmalloc_small je_* tcmalloc::* tc_malloc tc_free mi_free* mi_malloc*"),
+        free_tiny free_small dlmalloc* dlfree dlrealloc tmalloc_large tmalloc_small je_* tcmalloc::* tc_malloc tc_free mi_free* mi_malloc*
+        rjem_* do_rallocx pymalloc_alloc pymalloc_free pymalloc_realloc PyMem_DebugCheckAddress"),
     (Role::MemoryRoutine, "memcpy memmove mempcpy memset memcmp memchr memrchr rawmemchr bcopy bzero bcmp strlen strnlen
         strcpy stpcpy strncpy stpncpy strcat strncat strcmp strncmp strcasecmp strncasecmp strchr strchrnul strrchr strstr
         strdup wcslen wcscpy wcscmp wmemcpy"),
@@ -150,15 +152,23 @@ pub(crate) fn role(frame: &Frame) -> Option<Role> {
         {
             None
         }
-        (Some(function), _) => role_of_name(undecorated(&bare_name(function))),
-        (None, module) => {
-            matches_any("libjemalloc* libtcmalloc* libmimalloc*", module.as_deref()?).then_some(Role::Allocator)
+        (function, module) => {
+            let by_name = function.as_deref().and_then(|function| role_of_name(undecorated(&bare_name(function))));
+            let is_allocator = |module| matches_any("libjemalloc* libtcmalloc* libmimalloc*", module);
+            by_name.or_else(|| module.as_deref().is_some_and(is_allocator).then_some(Role::Allocator))
         }
     }
 }
 
 pub(super) fn roles(frames: &[Frame]) -> Vec<Option<Role>> {
-    frames.iter().take(FATAL_DEPTH).map(role).collect()
+    let mut roles: Vec<Option<Role>> = frames.iter().take(FATAL_DEPTH).map(role).collect();
+    // What is inlined into an allocator is part of it, whatever its name.
+    for index in (1..roles.len()).rev() {
+        if frames[index - 1].inlined && roles[index] == Some(Role::Allocator) {
+            roles[index - 1].get_or_insert(Role::Allocator);
+        }
+    }
+    roles
 }
 
 /// Whether a module is part of the C or C++ library or the loader.
@@ -300,6 +310,15 @@ impl<'a> Case<'a> {
         let is_destructor =
             |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.contains("::thread::~thread"));
         callers.find(|(_, frame)| is_destructor(frame)).map(|(index, frame)| cite(index, frame))
+    }
+
+    /// The C++ library's `operator new`, if the process aborted in the handler that it calls when memory runs out.
+    pub fn in_new_handler(&self) -> Option<Fact<&'a Frame>> {
+        self.stopped_by(Role::Abort)?;
+        let index = self.roles.iter().position(|role| *role == Some(Role::Allocator))?;
+        let frame = &self.crash.frames()[index];
+        let is_new = frame.function.as_deref().is_some_and(|name| name.starts_with("operator new"));
+        (is_new && is_in_system(frame) && index > self.library_depth()).then(|| cite(index, frame))
     }
 
     /// The outermost frame with this role among those that lie above the program's own code.

@@ -2,6 +2,7 @@
 
 mod access;
 mod activity;
+mod control;
 pub(crate) mod frames;
 mod runtime;
 pub(crate) mod values;

@@ -56,6 +56,8 @@ fn check(case: &Case) -> Option<Finding> {
             Finding::proven(SUMMARY)
                 .because(format!("`abort` was called under {}.", describe(caller.value)), &caller)
                 .only_if(is_direct && is_own_stack && is_named && handler.is_none())
+                // An allocator's own way to give up has a deeper reason.
+                .only_if(case.call_to(Role::Allocator).is_none())
                 .with_notes(handler)
         }
         (abort, _) => {

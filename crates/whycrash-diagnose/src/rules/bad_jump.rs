@@ -1,5 +1,7 @@
 use whycrash_isa::{Instruction, InstructionKind, Operand};
-use whycrash_model::{Access, Arch, Cause, Fact, FaultCode, FrameKind, Observation, Os, Question, Signal, Trust};
+use whycrash_model::{
+    Access, Arch, Cause, Fact, FaultCode, FrameKind, MappingKind, Observation, Os, Question, Signal, Trust,
+};
 
 use super::Rule;
 use crate::case::Case;
@@ -12,7 +14,7 @@ pub(super) const RULE: Rule = Rule {
     meaning: "Control went somewhere that holds no code: null, data, unmapped memory, or code that has been damaged.",
     proven_by: &[
         "The fault is the fetch of the instruction at the pc.",
-        "A call or jump faulted on a target that is not canonical.",
+        "A call, jump or retpoline faulted on a target that is not canonical.",
         "The code at the pc differs from its file, and is no instruction.",
     ],
     suggested_by: &[
@@ -20,6 +22,10 @@ pub(super) const RULE: Rule = Rule {
         "A control-flow check rejected a call.",
         "The pc is in no module, and is near zero or spells a word.",
         "A return led to a gap among the shared libraries.",
+        "The pc is in a module's data, on the stack, inside an instruction, or in the `int3` that fills unused generated code.",
+        "The code at the pc differs from its file, and traps.",
+        "A return faulted with one word too many on the stack.",
+        "On aarch64, an indirect branch led to an ordinary instruction, which was refused.",
         "The pc is in memory for generated code that has never been written.",
     ],
     check,
@@ -30,13 +36,21 @@ const DAMAGED_POINTER: &str = "a call through a damaged function pointer";
 const FAST_FAIL_GUARD_ICALL_CHECK_FAILURE: u64 = 10;
 
 fn check(case: &Case) -> Option<Finding> {
-    if let Some(finding) = returned_into_gap(case).or_else(|| unwritten_code(case)) {
+    if let Some(finding) = returned_into_gap(case)
+        .or_else(|| unwritten_code(case))
+        .or_else(|| unbalanced_stack(case))
+        .or_else(|| no_landing_pad(case))
+    {
         return Some(finding);
     }
-    let Some(finding) = failed_fetch(case).or_else(|| bad_target(case)).or_else(|| absurd_pc(case)) else {
+    let Some(finding) =
+        failed_fetch(case).or_else(|| bad_target(case)).or_else(|| absurd_pc(case)).or_else(|| stray_pc(case))
+    else {
         return not_code(case);
     };
-    let mut frames = case.crash.frames().iter().enumerate().skip(case.fetch_failed().into());
+    // The innermost frame is then the target, or a thunk.
+    let is_elsewhere = case.fetch_failed() || case.pushed_return_address().is_some() || stray_pc(case).is_some();
+    let mut frames = case.crash.frames().iter().enumerate().skip(is_elsewhere.into());
     let caller = frames.find(|(_, frame)| frame.function.is_some() || frame.module.is_some());
     let caller = caller.filter(|(_, frame)| frame.trust != Trust::Scan);
     let place = caller.map_or_else(|| "the caller".to_owned(), |(_, frame)| describe(frame));
@@ -71,6 +85,64 @@ fn returned_into_gap(case: &Case) -> Option<Finding> {
             .or(Cause::StackSmash, "no library was unloaded, and the return address was overwritten")
             .step("Find the `dlclose` or `munmap` that ran while this thread was inside that code. Stop its threads and leave its callbacks first, or link the library with `-z nodelete`."),
     )
+}
+
+fn unbalanced_stack(case: &Case) -> Option<Finding> {
+    let buried = case.buried_return_address().filter(|_| case.memory_fault().is_some() && !case.fetch_failed())?;
+    (!is_retpoline(case)).then(|| {
+        Finding::likely("a function returned with one word too many on its stack")
+            .because(
+                "The fault is at a return, with the stack misaligned and an address of code one word further up.",
+                &buried,
+            )
+            .or(Cause::StackSmash, "the function is compiled, and has a local buffer")
+            .step(format!("Match each push with a pop in the assembly or generated code of {}.", case.place()))
+    })
+}
+
+/// A push before a return can be a mistake. A store over the return address cannot.
+fn is_retpoline(case: &Case) -> bool {
+    case.pushed_return_address().is_some_and(|store| store.value.mnemonic == "mov")
+}
+
+fn no_landing_pad(case: &Case) -> Option<Finding> {
+    let instruction = case.missed_landing_pad()?;
+    let claim = format!("An indirect branch led to `{}`, which is no `bti` landing pad.", instruction.value.text);
+    Some(
+        Finding::likely("branch protection rejected the target of a call")
+            .because(claim, instruction)
+            .step(format!("If {} is meant to be called through a pointer, start it with `bti c`, or link without `-z force-bti`. Otherwise the pointer is damaged.", case.place())),
+    )
+}
+
+/// Data can decode as any instruction, so what the instruction says there counts for nothing.
+fn stray_pc(case: &Case) -> Option<Finding> {
+    const FILLER: [u8; 16] = [0xcc; 16];
+    case.raised(&[Signal::Ill, Signal::Segv, Signal::Bus, Signal::Trap, Signal::Fpe])?;
+    let pc = case.crash.fault.pc.as_ref().filter(|_| !case.fetch_failed())?;
+    let in_file = case.observed(|observation| match observation {
+        Observation::PcInData { section } => Some(format!("The pc is in `{section}`, which holds data.")),
+        Observation::PcInsideInstruction { start } => {
+            Some(format!("The pc is in the middle of the instruction at {}.", case.name_address(*start)))
+        }
+        _ => None,
+    });
+    let on_stack = || {
+        let is_stack = case.crash.mapping_at(pc.value)?.kind == MappingKind::Stack && !case.is_placed();
+        is_stack.then(|| pc.with("The pc is on a stack.".to_owned()))
+    };
+    let in_filler = || {
+        let code = case.code_bytes().filter(|code| case.is_x86() && code.value.starts_with(&FILLER))?;
+        let is_generated = case.top_frame().is_some() && !case.is_placed();
+        is_generated
+            .then(|| code.with("The pc is in a run of `int3`, which fills freed or unused generated code.".to_owned()))
+    };
+    let misaligned = || {
+        let is_misaligned = case.arch == Some(Arch::Aarch64) && pc.value % 4 != 0 && case.signal == Some(Signal::Bus);
+        is_misaligned.then(|| pc.with("The pc is no multiple of 4, so no instruction starts there.".to_owned()))
+    };
+    let sign = in_file.or_else(on_stack).or_else(in_filler).or_else(misaligned)?;
+    Some(Finding::likely(DATA).because(&sign.value, &sign))
 }
 
 /// Linux leaves anonymous memory out of a core if nothing has ever been written to it, and keeps the stack.
@@ -187,13 +259,25 @@ fn bad_target(case: &Case) -> Option<Finding> {
         );
         return Some(Finding::likely(DAMAGED_POINTER).because(claim, address).with_notes(case.looks_of(address)));
     }
-    let branch = case.instruction_of(InstructionKind::Call).or(case.instruction_of(InstructionKind::Jump))?;
+    let pushed = case.pushed_return_address();
+    let branch = [InstructionKind::Call, InstructionKind::Jump]
+        .into_iter()
+        .chain(pushed.is_some().then_some(InstructionKind::Return))
+        .find_map(|kind| case.instruction_of(kind))?;
+    let pushed = pushed.map(|store| {
+        store.with(format!(
+            "`{}` put that target on the stack just before, so it is no return address.",
+            store.value.text
+        ))
+    });
     let target = indirect_target(case, &branch.value).filter(|target| case.is_non_canonical(target.value))?;
     let claim = format!("`{}` would go to {}, which is no valid address.", branch.value.text, case.show(target.value));
     Some(
         Finding::proven(DAMAGED_POINTER)
             .because(claim, &target)
             .rests_on(branch)
+            .only_if(pushed.is_none() || is_retpoline(case))
+            .with_notes(pushed)
             .with_notes(case.looks_of(&target))
             .asking([Question::FreedMark(target.value)]),
     )
@@ -201,6 +285,9 @@ fn bad_target(case: &Case) -> Option<Finding> {
 
 fn indirect_target(case: &Case, branch: &Instruction) -> Option<Fact<u64>> {
     let registers = case.crash.fault.registers.as_ref()?;
+    if branch.kind == InstructionKind::Return {
+        return case.pointer_at(case.stack_pointer()?);
+    }
     match branch.operands.first()? {
         Operand::Register { name, .. } => Some(registers.with(registers.value.get(name)?)),
         Operand::Memory => case.pointer_at(
@@ -266,7 +353,7 @@ fn not_code(case: &Case) -> Option<Finding> {
         (None, Some(code)) => {
             Finding::likely(DATA).because("The bytes around the pc look like data, not like instructions.", &code)
         }
-        (None, None) if case.signal == Some(Signal::Ill) => {
+        (None, None) if case.signal == Some(Signal::Ill) || is_trap => {
             Finding::likely("the code in memory has been overwritten").rests_on(changed.as_ref()?)
         }
         (None, None) => return None,

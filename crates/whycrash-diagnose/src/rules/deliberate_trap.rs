@@ -144,6 +144,11 @@ fn trapped(case: &Case) -> Option<Finding> {
             registers,
         ));
     }
+    // A debugger takes its own breakpoint out again before it writes a core. `int 3` and `icebp` end in the others.
+    let last_byte = case.crash.pc().and_then(|pc| case.crash.memory.before(pc, 1).first());
+    if case.is_x86() && case.instruction.is_some() && last_byte.is_some_and(|byte| ![0xcc, 0x03, 0xf1].contains(byte)) {
+        return None;
+    }
     (case.signal == Some(Signal::Trap) || case.code == Some(FaultCode::Breakpoint)).then(|| {
         Finding::likely(SUMMARY).because(
             format!("{} came from a trap instruction, which many programs run when a check fails.", signal.value),

@@ -1,5 +1,5 @@
 use whycrash_isa::{Instruction, InstructionKind, Operand};
-use whycrash_model::{Cause, Fact, FaultCode, Observation, Question, Signal};
+use whycrash_model::{Cause, Fact, FaultCode, Observation, Os, Question, Signal};
 
 use super::Rule;
 use crate::case::Case;
@@ -35,7 +35,13 @@ fn check(case: &Case) -> Option<Finding> {
     let divisor = instruction.and_then(|instruction| divisor(case, &instruction.value));
     let overflowed =
         divisor.as_ref().map_or(case.code == Some(FaultCode::IntegerOverflow), |divisor| divisor.value != 0);
-    let summary = if overflowed { "the quotient of an integer division did not fit" } else { BY_ZERO };
+    // Only Windows has a code for each.
+    let may_be_either = divisor.is_none() && case.os() != Some(Os::Windows) && (case.is_x86() || case.arch.is_none());
+    let summary = match overflowed {
+        true => "the quotient of an integer division did not fit",
+        false if may_be_either => "an integer was divided by zero, or the quotient did not fit",
+        false => BY_ZERO,
+    };
     let finding = match (instruction, code) {
         (Some(instruction), _) => Finding::proven(summary)
             .because(format!("The instruction is `{}`, an integer division.", instruction.value.text), instruction),
@@ -49,6 +55,12 @@ fn check(case: &Case) -> Option<Finding> {
             finding.or(Cause::FpTrap, "the instruction is floating-point arithmetic")
         }
     };
+    // With a sound divisor, only a dividend that needs both of its registers can overflow.
+    let is_sound = divisor.as_ref().is_some_and(|divisor| !matches!(divisor.value, 0 | -1));
+    let is_narrow = case.register("rdx").is_some_and(|high| [0, u32::MAX.into(), u64::MAX].contains(&high));
+    let finding = finding
+        .only_if(code.is_some() || !(is_sound && is_narrow))
+        .or(Cause::Killed, "the signal's code says that it was sent");
     let register = instruction.and_then(|instruction| match instruction.value.operands.last()? {
         Operand::Register { name, .. } => Some(name.clone()),
         _ => None,

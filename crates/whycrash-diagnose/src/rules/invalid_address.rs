@@ -1,6 +1,7 @@
 use whycrash_model::{Activity, Cause, Fact, FaultCode, Observation, Os, RuntimeKind};
 
 use super::Rule;
+use super::null_dereference::LARGEST_FIELD_OFFSET;
 use crate::case::frames::{Role, describe};
 use crate::case::values::PAGE;
 use crate::case::{Case, FailedAccess};
@@ -106,7 +107,11 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
             .only_if(false)
     } else if case.code == Some(FaultCode::Unmapped) || case.is_unmapped(address) {
         let source = case.coded(FaultCode::Unmapped).map_or("memory map", |code| &code.source);
-        finding.noting("Nothing is mapped there.", source).only_if(has_stack && !may_have_run_off)
+        let finding = finding.noting("Nothing is mapped there.", source).only_if(has_stack && !may_have_run_off);
+        match may_be_field_of_null(case, access) {
+            true => finding.only_if(false).or(Cause::NullDereference, "the instruction adds a large offset to null"),
+            false => finding,
+        }
     } else if case.code == Some(FaultCode::HardwareError) || case.is_mapped(address) && case.crash.all_mappings_known {
         return None;
     } else {
@@ -124,6 +129,14 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
     };
     let looks = wild_index(case, access).or_else(|| case.looks_of(&pointer)).or_else(gap);
     Some(finding.with_notes(access.holder(case)).with_notes(looks).asking(access.questions(case)))
+}
+
+/// Without the instruction, a low address is a pointer of its own only if a register holds it.
+fn may_be_field_of_null(case: &Case, access: &FailedAccess) -> bool {
+    let address = access.address.value;
+    access.operand.is_none()
+        && address < LARGEST_FIELD_OFFSET
+        && !case.pointer_registers().any(|register| address.wrapping_sub(register.value.1) < PAGE)
 }
 
 /// The claim that the pointer is sound, and what was added to it is not.

@@ -12,7 +12,7 @@ pub(super) const RULE: Rule = Rule {
     proven_by: &["SIGBUS with `BUS_ADRERR`, at an address that maps a file.", "A Windows in-page error."],
     suggested_by: &[
         "The same code with no memory map.",
-        "SIGBUS with no code, on x86 or at an aarch64 instruction that needs no alignment.",
+        "SIGBUS with no code, on x86 or at an aarch64 or s390x instruction that needs no alignment.",
     ],
     check,
 };
@@ -88,7 +88,6 @@ fn takes_any_alignment(case: &Case) -> bool {
             && case.is_mapped(access.address.value)
     };
     // aarch64 also checks the alignment of the stack pointer itself.
-    case.arch == Some(Arch::Aarch64)
-        && case.stack_pointer().is_some_and(|sp| sp % 16 == 0)
-        && case.access.as_ref().is_some_and(is_plain)
+    let is_aarch64 = case.arch == Some(Arch::Aarch64) && case.stack_pointer().is_some_and(|sp| sp % 16 == 0);
+    (is_aarch64 || case.arch == Some(Arch::S390x)) && case.access.as_ref().is_some_and(is_plain)
 }

@@ -22,8 +22,10 @@ pub(super) const RULE: Rule = Rule {
 const SUMMARY: &str = "the address is not aligned as the instruction needs";
 
 fn check(case: &Case) -> Option<Finding> {
-    case.memory_fault()?;
-    let finding = by_operand(case).or_else(|| by_code(case))?;
+    let finding = match case.memory_fault() {
+        Some(_) => by_operand(case).or_else(|| by_code(case))?,
+        None => as_illegal_instruction(case)?,
+    };
     let through_stack = case
         .access
         .as_ref()
@@ -35,6 +37,23 @@ fn check(case: &Case) -> Option<Finding> {
     }))
 }
 
+fn as_illegal_instruction(case: &Case) -> Option<Finding> {
+    let (operand, instruction) = (case.misaligned_on_s390x()?, case.instruction.as_ref()?);
+    let (address, alignment) = operand.value;
+    let claim = format!(
+        "`{}` needs a multiple of {alignment}, and its address is {}.",
+        instruction.value.text,
+        case.show(address)
+    );
+    Some(
+        Finding::proven(SUMMARY)
+            .because(claim, &operand)
+            .because("s390x reports that as an illegal instruction.", instruction)
+            .only_if(case.is_mapped(address))
+            .or(Cause::InvalidAddress, "the pointer is garbage, and misaligned only by chance"),
+    )
+}
+
 fn by_operand(case: &Case) -> Option<Finding> {
     let access = case.access.as_ref()?;
     let (alignment, address) = (access.lacking_alignment()?, access.address.value);
@@ -43,9 +62,13 @@ fn by_operand(case: &Case) -> Option<Finding> {
         return None;
     }
     let claim = format!("It needs a multiple of {alignment}, and the address is {} past one.", address % alignment);
+    // A debugger's map leaves out little that a program may use.
+    let is_off_map = case.crash.holds_private_data && !case.crash.mappings.is_empty() && !case.is_mapped(address);
     let finding = Finding::proven(SUMMARY)
         .because(access.claim(case), &access.address)
-        .because(claim, case.instruction.as_ref()?);
+        .because(claim, case.instruction.as_ref()?)
+        .only_if(!is_off_map)
+        .or(Cause::InvalidAddress, "the pointer is garbage, and misaligned only by chance");
     Some(
         finding.with_notes(access.holder(case)).asking(access.questions(case)).only_if(case.as_text(address).is_none()),
     )

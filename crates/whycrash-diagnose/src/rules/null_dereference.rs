@@ -21,7 +21,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 /// Past this, an offset from null is more likely a wild index than a field.
-const LARGEST_FIELD_OFFSET: u64 = 1 << 24;
+pub(super) const LARGEST_FIELD_OFFSET: u64 = 1 << 24;
 
 fn check(case: &Case) -> Option<Finding> {
     let Some(access) = &case.access else { return without_address(case) };
@@ -55,7 +55,7 @@ fn check(case: &Case) -> Option<Finding> {
         Some(0) => !has_index || address < NULL_PAGE,
         // A small odd value is an integer that was taken for a pointer, more often than a field of null.
         Some(pointer) => pointer < PAGE && pointer.is_multiple_of(4) && !takes_any_value(case),
-        None => address < PAGE && (address.is_multiple_of(2) || address > 16),
+        None => address < PAGE && (address.is_multiple_of(2) || address > 16) && !may_be_from_map_failed(case, address),
     };
     let summary = match own_variable(case, access).filter(|_| pointer == Some(0)) {
         Some(variable) => format!("`{}` is null", variable.value),
@@ -77,6 +77,11 @@ fn check(case: &Case) -> Option<Finding> {
             .steps(format_step(case).filter(|_| pointer.unwrap_or(address) != 0))
             .step(fix(case, access)),
     )
+}
+
+/// Whether `address` is an aligned field's offset from -1, which a register holds.
+fn may_be_from_map_failed(case: &Case, address: u64) -> bool {
+    address % 4 == 3 && case.pointer_registers().any(|register| register.value.1 == u64::MAX)
 }
 
 /// The name of the pointer, unless it is a variable of a library, which the program's author has never seen.

@@ -15,7 +15,7 @@ pub(super) const RULE: Rule = Rule {
     ],
     suggested_by: &[
         "The failed access is the first byte after a mapping that the code was working through.",
-        "It is just before the start of the heap or of another block of data.",
+        "It is just before the start of the heap, of another block of data, or of a stack that has room left.",
     ],
     check,
 };
@@ -76,6 +76,12 @@ fn fortified(case: &Case) -> Option<Finding> {
 /// A loop that counts down, and does not stop at zero, gets here.
 fn underrun_mapping<'a>(case: &Case<'a>, access: &FailedAccess) -> Option<&'a Mapping> {
     let address = access.address.value;
+    if let Some(guard) = case.crash.mapping_at(address).filter(|mapping| mapping.kind == MappingKind::StackGuard) {
+        return case
+            .crash
+            .mapping_at(guard.range.end)
+            .filter(|stack| case.stack_pointer().is_some_and(|sp| stack.range.contains(sp)));
+    }
     let start = address.checked_next_multiple_of(PAGE).filter(|start| start - address <= LOOP_STRIDE)?;
     let is_data =
         |mapping: &&Mapping| mapping.is_writable() && mapping.path.is_none() && mapping.kind != MappingKind::Stack;

@@ -17,6 +17,7 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "An uncaught `std::bad_alloc` or the like.",
         "A function or exception code that reports a failed allocation.",
+        "`abort` under the handler of `std::set_new_handler`.",
         "A failed allocation and then a null dereference.",
     ],
     check,
@@ -69,6 +70,10 @@ fn allocation_failed(case: &Case) -> Option<Finding> {
             .or_else(|| case.go_threw_in("runtime.sysMap* runtime.*.allocLarge"))
             .map(|frame| frame.with(format!("{} reports a failed allocation.", describe(frame.value))))
     };
-    let sign: Fact<String> = check.or_else(thrown).or_else(code).or_else(frame)?;
+    let handler = || {
+        let claim = "It aborted in the handler that `operator new` calls when an allocation fails.";
+        Some(case.in_new_handler()?.with(claim.to_owned()))
+    };
+    let sign: Fact<String> = check.or_else(thrown).or_else(code).or_else(frame).or_else(handler)?;
     Some(Finding::likely(FAILED).because(&sign.value, &sign))
 }

@@ -1,5 +1,7 @@
 use whycrash_isa::InstructionKind;
-use whycrash_model::{Access, AddressRange, Cause, CheckerFinding, Fact, FaultCode, MappingKind, Observation, Os};
+use whycrash_model::{
+    Access, AddressRange, Arch, Cause, CheckerFinding, Fact, FaultCode, MappingKind, Observation, Os,
+};
 
 use super::{Rule, checker};
 use crate::case::frames::{Role, cite, describe};
@@ -116,6 +118,7 @@ fn at_end_of_stack(case: &Case, access: &FailedAccess) -> Option<Finding> {
     let is_misaligned = case.code.is_none() && access.lacking_alignment().is_some();
     if is_other_fault
         || is_misaligned
+        || strays_below_stack(case, access)
         || access.kind == Some(Access::Execute)
         || case.crash.pc() == Some(address)
         || address < NULL_PAGE
@@ -161,6 +164,17 @@ fn at_end_of_stack(case: &Case, access: &FailedAccess) -> Option<Finding> {
     let settled = distance.is_some() && (in_guard_zone || is_large_frame || crosses_page);
     let notes = relation.into_iter().chain(extent).map(|claim| access.address.with(claim));
     Some(finding.with_notes(notes).only_if(settled && (access.reported || !is_usable)))
+}
+
+/// Whether an index or a pointer reached far below a sound stack pointer. Only a probe has a reason to.
+fn strays_below_stack(case: &Case, access: &FailedAccess) -> bool {
+    // Windows, managed runtimes and other architectures probe through any register.
+    let probes_by_stack_pointer = case.is_x86() && case.os() == Some(Os::Linux) && case.runtime.is_none();
+    let is_far_below = case.stack_pointer().is_some_and(|sp| sp.saturating_sub(access.address.value) > PAGE);
+    let is_computed = access.operand.as_ref().is_some_and(|operand| {
+        operand.index.is_some() && operand.scale > 1 || operand.base.as_deref() != case.arch.map(Arch::stack_pointer)
+    });
+    probes_by_stack_pointer && is_far_below && is_computed && !sp_is_bad(case)
 }
 
 fn sp_is_bad(case: &Case) -> bool {

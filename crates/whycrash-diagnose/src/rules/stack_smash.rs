@@ -12,7 +12,7 @@ pub(super) const RULE: Rule = Rule {
     meaning: "Something wrote over a function's stack cookie or return address, usually past the end of a local buffer.",
     proven_by: &[
         "The stack protector's message, its function on the stack, or fast-fail subcode 2.",
-        "A return instruction faulted on a return address that is not canonical.",
+        "A return instruction faulted on a return address that is not canonical, and that the code did not just put there.",
     ],
     suggested_by: &[
         "The pc is no code, and it came from a return address.",
@@ -93,6 +93,9 @@ fn return_address(case: &Case) -> Option<Finding> {
     }
     case.memory_fault().filter(|_| !case.has_lost_stack())?;
     if let Some(instruction) = returning.filter(|_| case.is_x86()) {
+        if case.pushed_return_address().is_some() || case.buried_return_address().is_some() {
+            return None;
+        }
         let target = case.stack_pointer().and_then(|sp| case.pointer_at(sp));
         let finding = Finding::proven(RETURN).because("The fault is at a return instruction.", instruction);
         return Some(match target.filter(|target| case.is_non_canonical(target.value)) {

@@ -53,6 +53,9 @@ fn decoded(case: &Case, instruction: &Fact<Instruction>) -> Option<Finding> {
             || case.register("fpc").and_then(DataException::from_fpc) == Some(DataException::VectorDisabled)
                 && instruction.value.kind == InstructionKind::Other);
     case.raised(if vectors_off { &[Signal::Ill, Signal::Fpe] } else { &[Signal::Ill] })?;
+    if lacking.is_empty() && case.misaligned_on_s390x().is_some() {
+        return None;
+    }
     if needed.is_empty() || instruction.value.kind == InstructionKind::Trap {
         return match instruction.value.kind {
             InstructionKind::Unrecognised if case.is_placed() || case.top_frame().is_none() => {
@@ -96,11 +99,14 @@ fn decoded(case: &Case, instruction: &Fact<Instruction>) -> Option<Finding> {
     // A CPU that has pointer authentication raises the same signal at a pointer that fails it.
     let authenticates =
         arch == Arch::Aarch64 && matches_any("aut* reta* bra* blra* ldra*", &instruction.value.mnemonic);
+    // A CPU that a report names beside an emulator is the host's. One that the process itself saw is the emulated one.
+    let may_be_hosts =
+        case.emulator().is_some_and(|emulator| emulator.value != "qemu" || !case.crash.holds_private_data);
     let mut finding = Finding::proven(summary)
         .because(format!("The instruction is `{text}`, which needs {}.", list(needed)), instruction)
         .only_if(
             !lacking.is_empty()
-                || case.is_placed() && is_usual && !authenticates && (!unknown.is_empty() || case.emulator().is_some()),
+                || case.is_placed() && is_usual && !authenticates && (!unknown.is_empty() || may_be_hosts),
         )
         .or(Cause::BadJump, "the pc is in data, or in the middle of an instruction")
         .asking([Question::CodeIntegrity, Question::Guard(missing.clone())]);

@@ -252,3 +252,70 @@ fn a_sanitizers_handler_names_its_check() {
     aborted(&["libubsan.so.1!__ubsan_handle_out_of_bounds_abort", "main"]).proves(OutOfBounds);
     aborted(&["libubsan.so.1!__ubsan_handle_add_overflow_abort", "main"]).suggests(Abort);
 }
+
+#[test]
+fn an_allocator_is_known_by_its_module_and_by_what_it_inlines() {
+    let in_frames = |frames| unmapped(8).stack(frames);
+    in_frames(&["libjemalloc.so.2!rtree_read", "main"]).suggests(HeapCorruption);
+    let linked_in = in_frames(&["rtree_read", "je_free_default", "main"]).proves(NullDereference);
+    linked_in.with(|crash| crash.crashed_thread_mut().frames[0].inlined = true).suggests(HeapCorruption);
+    aborted(&["log_and_stop", "free", "main"]).suggests(Abort);
+    aborted(&["log_and_stop", "main"]).proves(Abort);
+}
+
+#[test]
+fn an_abort_in_the_new_handler_is_a_failed_allocation() {
+    aborted(&["give_up", "libstdc++.so.6!operator new(unsigned long)", "main"]).suggests(OutOfMemory);
+    aborted(&["check_block", "malloc", "libstdc++.so.6!operator new(unsigned long)", "main"]).suggests(Abort);
+}
+
+#[test]
+fn a_division_with_no_known_divisor_may_have_overflowed() {
+    let divided = signal(Signal::Fpe).code(FaultCode::IntegerDivide).proves(IntegerDivide).mentions("or the quotient");
+    assert!(!divided.instruction("idiv esi").register("rsi", 0).text().contains("or the quotient"));
+}
+
+#[test]
+fn sigbus_on_s390x_comes_from_a_mapped_file() {
+    let store = |address| {
+        signal(Signal::Bus).arch(Arch::S390x).instruction("mvi 0(%r2),1").register("r2", address).usual_mappings()
+    };
+    store(SP).suggests(MappedFileError);
+    store(LIBRARY).suggests(InvalidAddress);
+}
+
+#[test]
+fn an_index_that_reaches_the_guard_page_is_no_stack_overflow() {
+    let (guard, sp) = (LIBRARY, LIBRARY + 0x1_0000);
+    let touched = |instruction| {
+        let facts = fault(Signal::Segv, FaultCode::AccessDenied, guard + 0x800).on_linux().instruction(instruction);
+        let facts = facts.register("rsp", sp).register("rax", (-0xf800_i64 / 4) as u64);
+        facts.mapping(guard, 0x1000, "", MappingKind::StackGuard).mapping(
+            guard + 0x1000,
+            0x1_0000,
+            "rw",
+            MappingKind::Stack,
+        )
+    };
+    touched("mov eax, dword ptr [rsp+rax*4]").suggests(OutOfBounds);
+    touched("or qword ptr [rsp-0xf800], 0").proves(StackOverflow);
+}
+
+#[test]
+fn a_misaligned_address_that_a_partial_map_lacks_may_be_wild() {
+    let loaded = |address| {
+        let facts =
+            signal(Signal::Segv).code(FaultCode::GeneralProtection).instruction("movaps xmm0, xmmword ptr [rdi]");
+        let facts = facts.register("rdi", address).usual_mappings();
+        facts.with(|crash| (crash.all_mappings_known, crash.holds_private_data) = (false, true))
+    };
+    loaded(SP + 3).proves(MisalignedAccess);
+    loaded(LIBRARY + 3).suggests(MisalignedAccess);
+}
+
+#[test]
+fn a_division_that_cannot_fail_proves_nothing() {
+    let divided = |high| signal(Signal::Fpe).instruction("div rcx").register("rcx", 3).register("rdx", high);
+    divided(9).proves(IntegerDivide);
+    divided(0).suggests(IntegerDivide);
+}

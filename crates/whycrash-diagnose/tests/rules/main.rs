@@ -10,4 +10,5 @@ mod runtimes;
 mod self_inflicted;
 mod siginfo;
 mod signatures;
+mod stray_control;
 mod thin_evidence;

@@ -1,6 +1,7 @@
 //! Answers to the questions that rules ask of a dump.
 
 mod abort_message;
+mod code;
 mod exception;
 mod float_mask;
 mod glibc;
@@ -11,9 +12,6 @@ use whycrash_model::{Crash, Fact, Inspector, Observation, Question, Signal};
 
 use crate::runtimes::ManagedPlace;
 use crate::{Dump, Process};
-
-/// Bytes of code on each side of the pc that are compared with the file.
-const COMPARED_CODE: u64 = 32;
 
 impl Inspector for Dump {
     fn answer(&self, crash: &Crash, question: &Question) -> Vec<Fact<Observation>> {
@@ -27,7 +25,7 @@ impl Inspector for Dump {
             Question::Object(address) => object(self, *address),
             Question::Symbol(address) => symbol(process, *address),
             Question::FreedMark(value) => glibc::freed_mark(process, *value),
-            Question::CodeIntegrity => crash.pc().and_then(|pc| changed_code(process, pc)),
+            Question::CodeIntegrity => code::flaw(process, crash),
             Question::FileSize(path) => file_size(process, path),
             Question::FloatMaskChangers => return float_mask::changers(process),
             Question::ThrownException => exception::uncaught(process, crash),
@@ -66,22 +64,6 @@ fn object(dump: &Dump, address: u64) -> Option<Fact<Observation>> {
 fn symbol(process: &Process, address: u64) -> Option<Fact<Observation>> {
     let source = format!("symbols of {}", process.module_at(address)?.name());
     Some(Fact::stated(Observation::Symbol { address, name: process.symbol_at(address)?.0.name }, source))
-}
-
-/// The bytes near `pc` from the first to the last that differ from the file's.
-fn changed_code(process: &Process, pc: u64) -> Option<Fact<Observation>> {
-    let module = process.module_at(pc).filter(|module| !module.is_unverifiable)?;
-    let start = (pc.saturating_sub(COMPARED_CODE)..=pc)
-        .find(|&start| process.dumped().segment_at(start).is_some() && process.is_executable(start))?;
-    let in_memory = process.dumped().bytes(start, (pc - start + COMPARED_CODE) as usize);
-    let in_file = process.file_bytes(start);
-    let mut differing =
-        in_memory.iter().zip(in_file).enumerate().filter(|(_, (one, other))| one != other).map(|(at, _)| at);
-    let first = differing.next()?;
-    let changed = first..=differing.next_back().unwrap_or(first);
-    let (in_memory, in_file) = (in_memory[changed.clone()].to_vec(), in_file[changed].to_vec());
-    let observation = Observation::CodeChanged { address: start + first as u64, in_memory, in_file };
-    Some(Fact::stated(observation, format!("the dump's memory and {}", module.name())))
 }
 
 fn file_size(process: &Process, path: &str) -> Option<Fact<Observation>> {

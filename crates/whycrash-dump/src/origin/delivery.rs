@@ -4,7 +4,7 @@
 //! contents in its place. So it is checked against the rest of the frame, and the rest stands in for it.
 
 use whycrash_isa::{Access, InstructionKind};
-use whycrash_model::{Fact, Fault, FaultCode, Signal};
+use whycrash_model::{Fact, Fault, FaultCode, Observation, Signal};
 
 use super::{doubt, follows_syscall, is_from_itself, last_signal, raised_signal, replay};
 use crate::machine::{SignalFrame, X86Trap};
@@ -92,8 +92,20 @@ impl<'a> Delivery<'a> {
         let mut fault = bare(only_blocked.or(raised_again)?);
         if only_blocked.is_none() {
             doubt(&mut fault);
+        } else if let Some(signal) = fault.signal.as_ref().filter(|signal| self.rules_out_fault(signal.value)) {
+            fault.code = Some(signal.with(FaultCode::Sent { sender: None }));
         }
         Some(fault)
+    }
+
+    /// Whether x86's flags show that the instruction did not fault. qemu never sets the flag, nor does a trap.
+    fn rules_out_fault(&self, signal: Signal) -> bool {
+        let is_emulated =
+            self.process.facts.observations.iter().any(|fact| matches!(fact.value, Observation::Emulated { .. }));
+        matches!(signal, Signal::Ill | Signal::Fpe | Signal::Segv | Signal::Bus)
+            && self.frame.trap.is_some()
+            && !replay::resumes_after_fault(&self.frame.registers)
+            && !is_emulated
     }
 
     /// Adds the code to a signal that the thread raised itself.

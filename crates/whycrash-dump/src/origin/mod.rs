@@ -50,6 +50,13 @@ pub(crate) fn beneath_handlers(process: &Process, thread: &ThreadState, walk: &W
     })
 }
 
+/// The fault that a runtime turned into a panic, over which it then aborted.
+pub(crate) fn beneath_panic(process: &Process, walk: &Walk) -> Option<Origin> {
+    let (position, fault) = walk.kept_fault.clone()?;
+    let final_signal = last_signal(process).filter(|&last| Some(last) != fault.signal());
+    Some(Origin { position, fault: Fault { final_signal, ..fault } })
+}
+
 /// The fault of which a handler kept only the registers, if their instruction would fault again.
 pub(crate) fn from_registers(process: &Process, registers: &Registers) -> Option<Origin> {
     const SOURCE: &str = "core: the runtime's copy of the registers";

@@ -1,6 +1,6 @@
 //! Tells whether an instruction would fault if it ran now.
 
-use whycrash_isa::{Access, Arch, InstructionKind, MemoryOperand, Registers};
+use whycrash_isa::{Access, Arch, InstructionKind, MemoryOperand, Registers, Support};
 use whycrash_model::{Fault, FaultCode, MappingKind, Signal};
 
 use crate::Process;
@@ -34,10 +34,13 @@ pub(super) fn fault(process: &Process, registers: &Registers) -> Option<Fault> {
         return Some(segfault(pc));
     }
     let instruction = process.instruction_at(pc)?;
+    let is_absent =
+        |feature| process.facts.cpu.as_ref().is_some_and(|cpu| cpu.value.support(feature) == Support::Absent);
     let signal = match instruction.kind {
         InstructionKind::Trap if arch == Arch::Aarch64 && instruction.mnemonic == "brk" => Signal::Trap,
         InstructionKind::Trap if instruction.mnemonic.starts_with("ud") => Signal::Ill,
         InstructionKind::Invalid => Signal::Ill,
+        _ if instruction.features.iter().any(is_absent) => Signal::Ill,
         _ => {
             let mut accesses =
                 instruction.memory.iter().filter_map(|operand| Some((operand.address(registers)?, operand.access)));

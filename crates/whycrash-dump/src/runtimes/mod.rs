@@ -1,6 +1,7 @@
 //! Managed runtimes: one folder each, behind the interface in [`ManagedRuntime`].
 
 mod dotnet;
+mod go;
 mod hotspot;
 mod layouts;
 mod openj9;
@@ -9,16 +10,16 @@ mod python;
 mod search;
 
 use whycrash_isa::Registers;
-use whycrash_model::{Crash, Fact, Frame, HeapObject, RuntimeKind};
+use whycrash_model::{Crash, Fact, Fault, Frame, HeapObject, RuntimeKind};
 
 pub use self::openj9::javacore_beside;
 use crate::{Cursor, Process, ThreadState};
 
 /// The runtimes that a process hosts. It may have several, such as a JVM inside Python.
 ///
-/// Each is told by the names of modules, so a process that has none pays next to nothing.
+/// Each is told by the names of modules or by the program's headers, so a process that has none pays next to nothing.
 pub(crate) fn recognise(process: &Process) -> Vec<Box<dyn ManagedRuntime>> {
-    let runtimes = [hotspot::recognise, openj9::recognise, dotnet::recognise, python::recognise];
+    let runtimes = [hotspot::recognise, openj9::recognise, dotnet::recognise, python::recognise, go::recognise];
     runtimes.iter().filter_map(|recognise| recognise(process)).collect()
 }
 
@@ -44,6 +45,11 @@ pub trait ManagedRuntime: Send + Sync {
         None
     }
 
+    /// Whether its threads wait in the handlers of faults as a matter of course, so that one there shows no crash.
+    fn parks_threads_in_handlers(&self) -> bool {
+        true
+    }
+
     /// Sets [`Crash::runtime`], and adds observations and gaps. The fault and the threads are already filled in.
     fn describe(&self, process: &Process, crash: &mut Crash);
 
@@ -67,6 +73,11 @@ pub trait ThreadWalker {
         None
     }
 
+    /// What was interrupted, if no call led from `caller` to `frame` and a signal's handler only made it look so.
+    fn injected(&mut self, _frame: &Cursor, _caller: &Cursor) -> Option<InjectedCall> {
+        None
+    }
+
     /// The interpreted frames that a native frame runs, innermost first. They are listed above it.
     fn hosted(&mut self, _frame: &Cursor, _caller: Option<&Cursor>) -> Vec<Frame> {
         Vec::new()
@@ -84,6 +95,14 @@ pub struct RuntimeStep {
     pub frames: Vec<Frame>,
     /// Its caller. With `None`, unwind tables, frame pointers and scanning are tried.
     pub caller: Option<Cursor>,
+}
+
+/// A call that a signal's handler made up, to leave the handler and still report the fault.
+pub struct InjectedCall {
+    /// The frame that faulted.
+    pub interrupted: Cursor,
+    /// The fault, if the runtime kept it and is ending the process over it.
+    pub fault: Option<Fault>,
 }
 
 /// What an address is to a runtime.

@@ -15,7 +15,7 @@ pub use fold::MOST_LISTED_FRAMES;
 pub use naming::frames_of_calls;
 pub(crate) use naming::{load_names, name, native_frames};
 pub use walk::MOST_FRAMES;
-pub(crate) use walk::{Unwinder, Walk};
+pub(crate) use walk::{Unwinder, Walk, signal_frame_at};
 
 /// A frame that has not been named yet.
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use whycrash_binary::{Step, UnwindFrame};
-use whycrash_model::{Address, Frame, Os, Trust};
+use whycrash_model::{Address, Fault, Frame, Os, Trust};
 
 use super::guess::Guess;
 use super::{Cursor, Entry, Site, plausible};
@@ -32,6 +32,8 @@ pub(crate) struct Walk {
     pub order: Vec<u32>,
     /// The signal frames on it, innermost first.
     pub interruptions: Vec<Interruption>,
+    /// The position in `order` of a fault whose signal frame is gone, and the fault as a runtime kept it.
+    pub kept_fault: Option<(usize, Fault)>,
     /// The position in `order` and the stack pointer of the first few frames, and of those after each signal frame.
     pub stack_pointers: Vec<(usize, u64)>,
     /// The stack pointer of the outermost frame.
@@ -81,7 +83,8 @@ impl Walk {
 
     /// Whether few frames have been listed since the thread's registers, or those of a signal frame.
     fn is_near_start(&self) -> bool {
-        self.order.len() < self.interruptions.last().map_or(0, |interruption| interruption.position) + FIRST_FEW
+        let interrupted = self.interruptions.last().map(|interruption| interruption.position);
+        self.order.len() < interrupted.max(self.kept_fault.as_ref().map(|kept| kept.0)).unwrap_or(0) + FIRST_FEW
     }
 
     fn note_stack_pointer(&mut self, sp: u64) {
@@ -176,12 +179,19 @@ impl<'a> Unwinder<'a> {
             return step.caller.map(|caller| (caller, Trust::Runtime)).or_else(|| self.caller_of(cursor, walkers));
         }
         let caller = self.caller_of(cursor, walkers);
-        for walker in walkers {
+        for walker in walkers.iter_mut() {
             walk.push_managed(walker.hosted(cursor, caller.as_ref().map(|(caller, _)| caller)));
         }
         site.is_trampoline = matches!(caller, Some((_, Trust::SignalFrame)));
         walk.push_native(site);
-        caller
+        let (caller, trust) = caller?;
+        let Some(call) = walkers.iter_mut().find_map(|walker| walker.injected(cursor, &caller)) else {
+            return Some((caller, trust));
+        };
+        if let Some(fault) = call.fault {
+            walk.kept_fault = Some((walk.order.len(), fault));
+        }
+        Some((call.interrupted, Trust::Runtime))
     }
 
     /// The interrupted frame, if `cursor` is at a signal trampoline.
@@ -237,7 +247,7 @@ pub(super) fn has_signal_frames(process: &Process) -> bool {
     matches!(process.facts.os, Some(Os::Linux | Os::Android))
 }
 
-fn signal_frame_at(process: &Process, address: u64) -> Option<SignalFrame> {
+pub(crate) fn signal_frame_at(process: &Process, address: u64) -> Option<SignalFrame> {
     let machine = Machine::of(process.arch().filter(|_| has_signal_frames(process))?);
     (machine.signal_frame)(&process.dumped().bytes(address, SIGNAL_FRAME_SIZE), address, process.words)
 }

@@ -4,6 +4,7 @@
 
 mod damage;
 mod dotnet;
+mod go;
 mod hotspot;
 mod openj9;
 mod python;

@@ -4,6 +4,7 @@ mod facts;
 mod files;
 mod gdb;
 mod scale;
+mod strays;
 
 use std::path::PathBuf;
 use std::sync::Arc;
