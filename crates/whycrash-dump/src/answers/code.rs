@@ -9,8 +9,9 @@ use crate::Process;
 const COMPARED_CODE: u64 = 32;
 /// How far into a function the pc may be for the function to be decoded.
 const LONGEST_SWEEP: u64 = 64 << 10;
-/// Many linkers map these with the code, so that a jump into them does not fault at once.
-const DATA_SECTIONS: [&str; 6] = [".rodata", ".eh_frame", ".dynsym", ".dynstr", ".data", ".bss"];
+/// Many linkers map these with the code, so that a jump into them does not fault at once. Writable sections are left
+/// out, because programs generate code in them.
+const DATA_SECTIONS: [&str; 4] = [".rodata", ".eh_frame", ".dynsym", ".dynstr"];
 const INSTRUCTIONS_TO_RECOVER: usize = 6;
 const INT3: u8 = 0xcc;
 const LOCK_PREFIX: u8 = 0xf0;

@@ -1,7 +1,7 @@
 //! Go: the switches between a goroutine's stack and its thread's, and the faults that become panics.
 //!
-//! Go's unwind tables describe neither. Its frame pointers do not serve either: `morestack` clears them, and before
-//! 1.21 they skip a caller. So the goroutine's own record is read, whose start has been the same since 1.17.
+//! Go's unwind tables describe neither. Its frame pointers do not serve either: `morestack` clears them, and in old
+//! releases they skip a caller. So the goroutine's own record is read, whose start is the same in 1.19 and 1.26.
 
 use rustc_hash::FxHashMap;
 use whycrash_isa::{Arch, Registers};
