@@ -6,6 +6,7 @@ use std::io;
 use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use memmap2::Mmap;
 
@@ -14,12 +15,13 @@ use memmap2::Mmap;
 pub struct Bytes {
     owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
     range: Range<usize>,
+    modified: Option<SystemTime>,
 }
 
 impl Bytes {
     /// Shares the bytes of `owner`.
     pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self { range: 0..owner.as_ref().len(), owner: Arc::new(owner) }
+        Self { range: 0..owner.as_ref().len(), owner: Arc::new(owner), modified: None }
     }
 
     /// Maps the regular file at `path`. A pipe, device or folder is refused.
@@ -32,13 +34,19 @@ impl Bytes {
     pub fn map(file: &File) -> io::Result<Self> {
         // SAFETY: the map is read-only, and whycrash never writes to an input. If another process truncates the
         // file meanwhile, reading raises SIGBUS, which the command turns into an error.
-        Ok(Self::new(unsafe { Mmap::map(file) }?))
+        let map = unsafe { Mmap::map(file) }?;
+        Ok(Self { modified: file.metadata()?.modified().ok(), ..Self::new(map) })
+    }
+
+    /// When they were last written, if they are a whole file.
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.modified
     }
 
     /// The `size` bytes at `start`, or as many of them as there are.
     pub fn part(&self, start: u64, size: u64) -> Self {
         let clamp = |position: u64| self.range.start + position.min(self.range.len() as u64) as usize;
-        Self { owner: Arc::clone(&self.owner), range: clamp(start)..clamp(start.saturating_add(size)) }
+        Self { owner: Arc::clone(&self.owner), range: clamp(start)..clamp(start.saturating_add(size)), modified: None }
     }
 }
 

@@ -42,7 +42,12 @@ fn deepest(case: &Case) -> Finding {
     let (rule, mut finding) =
         RULES.iter().find_map(|rule| Some((rule, (rule.check)(case)?))).expect("the last rule takes every crash");
     finding.diagnosis.cause = rule.cause;
-    if matches!(rule.cause, Cause::NullDereference | Cause::InvalidAddress) && case.may_be_bad_object() {
+    let is_bad_pointer = matches!(rule.cause, Cause::NullDereference | Cause::InvalidAddress);
+    if is_bad_pointer && case.may_be_in_windows_heap() {
+        finding =
+            finding.only_if(false).or(Cause::HeapCorruption, "ntdll's symbols put the fault in a function of the heap");
+    }
+    if is_bad_pointer && case.may_be_bad_object() {
         finding =
             finding.only_if(false).or(Cause::GcBadReference, "the runtime took the pointer from a damaged object");
     }

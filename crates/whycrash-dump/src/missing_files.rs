@@ -25,7 +25,10 @@ pub(crate) fn note(process: &Process, modules: &[&LoadedModule], crash: &mut Cra
     }
     for &module in modules {
         let Some(&is_named) = has_names.get(module.name()) else { continue };
-        let file = process.file(module);
+        let (file, may_be_rebuilt) = (process.file(module), module.may_be_rebuilt(process));
+        if may_be_rebuilt {
+            note_newer_file(module, crash);
+        }
         if let Some(other) = other_build(process, module) {
             let problem =
                 format!("{other} is another build than the one that crashed{}, so it is not used.", build(module));
@@ -36,7 +39,7 @@ pub(crate) fn note(process: &Process, modules: &[&LoadedModule], crash: &mut Cra
             crash.note_gap(problem, Some("Pass `--symbols DIR` with a folder that holds the right debug file.".into()));
         } else if file.executable().is_none() && !is_named {
             missing.push(module);
-        } else if module.is_unverifiable {
+        } else if module.is_unverifiable && !may_be_rebuilt {
             let problem =
                 format!("The dump does not show which build of {} crashed, so its file may be another.", module.name());
             crash.note_gap(problem, None);
@@ -52,6 +55,18 @@ pub(crate) fn note(process: &Process, modules: &[&LoadedModule], crash: &mut Cra
         crash.note_gap(format!("Not found: {}.", names.join(", ")), Some(format!("{SUPPLY} {them}.")));
     }
     note_unnamed_fault(process, crash);
+}
+
+fn note_newer_file(module: &LoadedModule, crash: &mut Crash) {
+    let described = crash.modules.iter_mut().filter(|described| described.range == Some(module.range));
+    described.for_each(|described| described.may_be_rebuilt = true);
+    crash.note_gap(
+        format!(
+            "{} is newer than the dump, which holds no build id for it, so its code proves nothing.",
+            module.name()
+        ),
+        Some("If it has only been copied, copy it again with its time (`cp -p`).".into()),
+    );
 }
 
 fn note_unnamed_fault(process: &Process, crash: &mut Crash) {

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::UNIX_EPOCH;
+use std::time::SystemTime;
 
 const PAGE_SIZE: usize = 4096;
 /// Bounds the cache to 8 MiB.
@@ -19,8 +19,8 @@ pub struct Source {
     pub name: String,
     /// Where the dump lies, for finding the files beside it.
     pub path: Option<PathBuf>,
-    /// When the file was last written, in seconds since 1970.
-    pub modified: Option<i64>,
+    /// When the file was last written.
+    pub modified: Option<SystemTime>,
     /// Why some of its decompression is missing, as a sentence.
     pub(crate) damage: Arc<OnceLock<String>>,
     file: Option<Arc<File>>,
@@ -73,8 +73,7 @@ impl Source {
     /// Records that the dump came from the regular file at `path`, perhaps by decompression.
     pub(crate) fn located_at(self, path: &Path) -> Self {
         let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
-        let seconds = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).map(|age| age.as_secs() as i64);
-        Self { path: Some(path.to_owned()), modified: seconds, ..self }
+        Self { path: Some(path.to_owned()), modified, ..self }
     }
 
     /// The open file, unless the dump is computed.

@@ -6,6 +6,9 @@ use std::fmt;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// The bits of an address that are the same wherever its module is loaded.
+pub const PAGE_OFFSET_MASK: u64 = 0xfff;
+
 /// An address or offset that is written as a hex string, since JSON numbers lose the low bits of a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address(pub u64);

@@ -7,6 +7,7 @@
 //! added, with a default, but none may be renamed or removed.
 
 mod address;
+pub mod c_library;
 mod crash;
 mod diagnosis;
 mod fact;
@@ -24,7 +25,7 @@ mod signal;
 mod thread;
 mod windows;
 
-pub use address::{Address, AddressRange};
+pub use address::{Address, AddressRange, PAGE_OFFSET_MASK};
 pub use crash::{Crash, Gap, Os, Process};
 pub use diagnosis::{Alternative, Cause, Certainty, Diagnosis, Evidence, KnownIssueMatch};
 pub use fact::Fact;

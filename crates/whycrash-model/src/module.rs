@@ -20,6 +20,9 @@ pub struct Module {
     pub unloaded: bool,
     /// Whether the runtime loaded it as an agent or profiler.
     pub agent: bool,
+    /// Whether its code and names come from a file that may have been rebuilt since the crash.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_rebuilt: bool,
 }
 
 impl Module {

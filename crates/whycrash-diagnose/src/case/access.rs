@@ -50,7 +50,10 @@ pub(super) fn identify(case: &Case) -> Option<FailedAccess> {
                 access(Fact { inferred: reported.inferred && !is_confirmed, ..reported.clone() }, Some(operand), true)
             }
             (None, [only]) if located.is_empty() => access(reported.clone(), Some(only), true),
-            (None, _) => access(reported.clone(), None, true),
+            (None, _) => {
+                let inferred = reported.inferred || case.may_be_raised_by_call();
+                access(Fact { inferred, ..reported.clone() }, None, true)
+            }
         });
     }
     // Only a late check of a tag has no address, and by then the pc has moved on from the access.

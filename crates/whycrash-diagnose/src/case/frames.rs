@@ -1,12 +1,11 @@
 //! What the well-known functions of C libraries and runtimes mean on a stack.
 
-use whycrash_model::{Fact, Frame, Observation, Trust};
+use whycrash_model::{Fact, Frame, Trust, c_library};
 
-use super::Case;
 use crate::pattern::{matches_any, mentions};
 
 /// How deep the calls between a failed check and the signal can go.
-const FATAL_DEPTH: usize = 32;
+pub(super) const FATAL_DEPTH: usize = 32;
 
 /// The part that a function plays in a crash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +28,8 @@ pub(crate) enum Role {
     Throw,
     OutOfMemory,
     StackOverflow,
+    /// It touches each page of a large frame before its caller uses that.
+    StackProbe,
     /// It runs only to report an integer division by zero.
     DivideByZero,
     /// It runs only to report an access through null.
@@ -41,8 +42,7 @@ pub(crate) enum Role {
 }
 
 const ROLES: &[(Role, &str)] = &[
-    (Role::Raise, "raise gsignal kill tgkill tkill pthread_kill pthread_kill_implementation pthread_kill_internal
-        runtime.raise runtime.dieFromSignal"),
+    (Role::Raise, "runtime.raise runtime.dieFromSignal"),
     (Role::Abort, "abort a_crash abort_with_reason abort_with_payload* invoke_watson std::process::abort
         std::sys::*abort_internal"),
     (Role::HeapCheck, "malloc_printerr malloc_printerr_tail malloc_assert malloc_report malloc_vreport malloc_zone_error
@@ -56,6 +56,7 @@ const ROLES: &[(Role, &str)] = &[
         NS_ABORT_OOM report_vm_out_of_memory asan::ReportOutOfMemory asan::ReportAllocationSizeTooBig
         asan::ReportRssLimitExceeded"),
     (Role::StackOverflow, "std::sys::*stack_overflow::*signal_handler *HandleFatalStackOverflow"),
+    (Role::StackProbe, "chkstk chkstk_* alloca_probe* rust_probestack"),
     (Role::DivideByZero, "aeabi_idiv0 aeabi_ldiv0 gmp_divide_by_zero runtime.panicdivide core::panicking::*_by_zero"),
     (Role::NullAccess, "runtime.panicmem core::panicking::panic_null_pointer_dereference"),
     (Role::FaultToPanic, "runtime.sigpanic"),
@@ -138,6 +139,9 @@ fn undecorated(name: &str) -> &str {
 }
 
 fn role_of_name(name: &str) -> Option<Role> {
+    if c_library::sends_signal(name) {
+        return Some(Role::Raise);
+    }
     ROLES.iter().find(|(_, patterns)| matches_any(patterns, name)).map(|(role, _)| *role)
 }
 
@@ -154,7 +158,7 @@ pub(crate) fn role(frame: &Frame) -> Option<Role> {
         }
         (function, module) => {
             let by_name = function.as_deref().and_then(|function| role_of_name(undecorated(&bare_name(function))));
-            let is_allocator = |module| matches_any("libjemalloc* libtcmalloc* libmimalloc*", module);
+            let is_allocator = |module| matches_any("libjemalloc* libtcmalloc* libmimalloc* libsystem_malloc*", module);
             by_name.or_else(|| module.as_deref().is_some_and(is_allocator).then_some(Role::Allocator))
         }
     }
@@ -197,7 +201,7 @@ pub(crate) fn is_helper(frame: &Frame) -> bool {
 }
 
 /// Whether a frame only passes on a call that managed code makes to a C function.
-fn is_bridge(frame: &Frame) -> bool {
+pub(super) fn is_bridge(frame: &Frame) -> bool {
     frame
         .module
         .as_deref()
@@ -206,8 +210,7 @@ fn is_bridge(frame: &Frame) -> bool {
 
 /// Whether a thread in this function only waits, so that it can neither fault nor abort.
 pub(crate) fn is_sleeping(frame: &Frame) -> bool {
-    const CALLS: &str = "epoll_wait epoll_pwait* poll ppoll select pselect nanosleep clock_nanosleep pause sigsuspend";
-    frame.function.as_deref().is_some_and(|function| matches_any(CALLS, undecorated(&bare_name(function))))
+    frame.function.as_deref().is_some_and(|function| c_library::only_sleeps(undecorated(&bare_name(function))))
 }
 
 /// Whether a function is named like one that reports a failed check for its caller.
@@ -224,7 +227,7 @@ pub(crate) fn reports_failure(frame: &Frame) -> bool {
 }
 
 /// Whether a function is named like one that aborts or throws for its caller: `die`, `throw_error`, `ggml_abort`.
-fn gives_up(frame: &Frame) -> bool {
+pub(super) fn gives_up(frame: &Frame) -> bool {
     const NAMES: &str =
         "die *_die die_* fail *_fail *_failed bail bail_out *croak oops error *_error error_exit abort_with*
         throw*error* throw_exception throwexception raise*error* raise_exception";
@@ -252,122 +255,6 @@ pub(crate) fn describe(frame: &Frame) -> String {
 /// A frame as a fact. One that was found by scanning may be left over from an earlier call.
 pub(crate) fn cite(index: usize, frame: &Frame) -> Fact<&Frame> {
     Fact { value: frame, source: format!("frame {index}"), inferred: frame.trust == Trust::Scan }
-}
-
-impl<'a> Case<'a> {
-    /// The innermost frame with this role, if the process can have ended itself through it.
-    pub fn stopped_by(&self, role: Role) -> Option<Fact<&'a Frame>> {
-        let index =
-            self.roles.iter().position(|known| *known == Some(role)).filter(|_| self.may_have_stopped_itself())?;
-        Some(cite(index, &self.crash.frames()[index]))
-    }
-
-    /// The innermost function with this role, and its caller, whatever ended the process.
-    pub fn call_to(&self, role: Role) -> Option<(Fact<&'a Frame>, &'a Frame)> {
-        let first = self.roles.iter().position(|known| *known == Some(role))?;
-        let index = first + self.roles[first + 1..].iter().take_while(|known| **known == Some(role)).count();
-        let frames = self.crash.frames();
-        Some((cite(index, &frames[index]), frames.get(index + 1)?))
-    }
-
-    /// The code that called `std::terminate`, if that is the program's own and not the C++ runtime.
-    pub fn terminated_by(&self) -> Option<&'a Frame> {
-        self.stopped_by(Role::Terminate)?;
-        let (terminate, caller) = self.call_to(Role::Terminate)?;
-        let is_plain = terminate.value.function.as_deref().is_some_and(|name| bare_name(name) == "std::terminate");
-        (is_plain && !is_helper(caller) && self.stopped_by(Role::Throw).is_none()).then_some(caller)
-    }
-
-    /// The sign that `std::terminate` ran with no exception: by a plain call, or by a `throw;` outside any handler.
-    pub fn terminated_without_exception(&self) -> Option<Fact<()>> {
-        let rethrows =
-            |frame: Fact<&Frame>| frame.value.function.as_deref().is_some_and(|name| name.ends_with("cxa_rethrow"));
-        let may_have_none = self.terminated_by().is_some() || self.stopped_by(Role::Throw).is_some_and(rethrows);
-        let none = self.observed(|observation| (*observation == Observation::NoException).then_some(()));
-        none.filter(|_| may_have_none && self.exception_type().is_none())
-    }
-
-    /// The function in which Go's runtime gave up, if it is one of `patterns` and no message says more.
-    pub fn go_threw_in(&self, patterns: &str) -> Option<Fact<&'a Frame>> {
-        self.stopped_by(Role::Assertion).filter(|_| self.failed_check().is_none())?;
-        let frames = self.crash.frames();
-        let throw =
-            frames.iter().take(FATAL_DEPTH).position(|frame| frame.function.as_deref() == Some("runtime.throw"))?;
-        let caller = frames.get(throw + 1)?;
-        matches_any(patterns, caller.function.as_deref()?).then(|| cite(throw + 1, caller))
-    }
-
-    /// Whether the frame that faulted has a caller that was unwound, not guessed.
-    pub fn has_known_caller(&self) -> bool {
-        let mut physical = self.crash.frames().iter().filter(|frame| !frame.inlined);
-        physical.nth(1).is_some_and(|caller| !matches!(caller.trust, Trust::Scan | Trust::Reported))
-    }
-
-    /// The destructor of a `std::thread`, if that called `std::terminate`.
-    pub fn unjoined_thread(&self) -> Option<Fact<&'a Frame>> {
-        self.stopped_by(Role::Terminate)?;
-        let mut callers = self.crash.frames().iter().enumerate().skip(self.library_depth().saturating_sub(2)).take(3);
-        let is_destructor =
-            |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.contains("::thread::~thread"));
-        callers.find(|(_, frame)| is_destructor(frame)).map(|(index, frame)| cite(index, frame))
-    }
-
-    /// The C++ library's `operator new`, if the process aborted in the handler that it calls when memory runs out.
-    pub fn in_new_handler(&self) -> Option<Fact<&'a Frame>> {
-        self.stopped_by(Role::Abort)?;
-        let index = self.roles.iter().position(|role| *role == Some(Role::Allocator))?;
-        let frame = &self.crash.frames()[index];
-        let is_new = frame.function.as_deref().is_some_and(|name| name.starts_with("operator new"));
-        (is_new && is_in_system(frame) && index > self.library_depth()).then(|| cite(index, frame))
-    }
-
-    /// The outermost frame with this role among those that lie above the program's own code.
-    pub fn inside(&self, role: Role) -> Option<Fact<&'a Frame>> {
-        let index = self.roles.iter().take(self.library_depth()).rposition(|known| *known == Some(role))?;
-        Some(cite(index, &self.crash.frames()[index]))
-    }
-
-    /// How many of the innermost frames only work for their caller, or carry out its death.
-    pub fn library_depth(&self) -> usize {
-        let frames = self.crash.frames();
-        let is_fatal =
-            |role: &Option<Role>| role.is_some_and(|role| !matches!(role, Role::Allocator | Role::MemoryRoutine));
-        let fatal = self
-            .roles
-            .iter()
-            .rposition(is_fatal)
-            .filter(|_| self.may_have_stopped_itself())
-            .map_or(0, |index| index + 1);
-        let serves = |index: &usize| {
-            let has_role = self.roles.get(*index).is_some_and(Option::is_some);
-            // With inlining or debug information for the C library, a nameless helper lies between two known ones.
-            let is_called_by_known =
-                self.roles.iter().skip(index + 1).take(2).any(|role| *role == Some(Role::Allocator));
-            has_role || is_in_system(&frames[*index]) || frames[*index].module.is_none() && is_called_by_known
-        };
-        fatal + (fatal..frames.len()).take_while(serves).count()
-    }
-
-    /// The innermost frame of the program's own code: where a person starts to look.
-    pub fn culprit(&self) -> Option<Fact<&'a Frame>> {
-        let frames = self.crash.frames().iter().enumerate().skip(self.library_depth()).take(FATAL_DEPTH);
-        let placed = frames.filter(|(_, frame)| frame.function.is_some() || frame.module.is_some());
-        let is_own = |frame: &Frame| !(is_helper(frame) || self.may_have_stopped_itself() && gives_up(frame));
-        let (index, frame) = placed.clone().find(|(_, frame)| is_own(frame)).or(placed.clone().next())?;
-        let mut managed = placed.filter(|(_, caller)| is_bridge(frame) && caller.is_managed() && is_own(caller));
-        let (index, frame) = managed.next().unwrap_or((index, frame));
-        Some(cite(index, frame))
-    }
-
-    /// The culprit, for use in a sentence.
-    pub fn place(&self) -> String {
-        // After a tail call from `main`, only the start-up code is left.
-        let starts_up =
-            |frame: &Frame| frame.function.as_deref().is_some_and(|name| matches_any("_start __libc_start_*", name));
-        self.culprit()
-            .filter(|frame| !starts_up(frame.value))
-            .map_or_else(|| "the code that crashed".to_owned(), |frame| describe(frame.value))
-    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod activity;
 mod control;
 pub(crate) mod frames;
 mod runtime;
+mod stack;
 pub(crate) mod values;
 
 pub(crate) use access::FailedAccess;
@@ -52,10 +53,22 @@ impl<'a> Case<'a> {
             show_data,
         };
         if !case.is_software_signal() && !matches!(case.signal, Some(Signal::Abrt | Signal::Kill)) {
-            case.instruction = case.instruction_in_memory().or_else(|| case.listed_instruction());
+            let is_doubtful = case.is_code_doubtful();
+            let in_memory =
+                case.instruction_in_memory().map(|fact| Fact { inferred: fact.inferred || is_doubtful, ..fact });
+            case.instruction = in_memory.or_else(|| case.listed_instruction());
         }
         case.access = access::identify(&case);
         case
+    }
+
+    /// Whether the code at the pc may not be what faulted.
+    fn is_code_doubtful(&self) -> bool {
+        self.crash.fault.pc.as_ref().is_some_and(|pc| pc.inferred || self.may_be_rebuilt(pc.value))
+    }
+
+    fn may_be_rebuilt(&self, address: u64) -> bool {
+        self.crash.module_at(address).is_some_and(|module| module.may_be_rebuilt)
     }
 
     fn instruction_in_memory(&mut self) -> Option<Fact<Instruction>> {
@@ -157,7 +170,7 @@ impl<'a> Case<'a> {
 
     /// The instruction, if it is the `hlt` with which glibc's `abort` ends a process that its signal cannot kill.
     pub fn halted_in_glibc(&self) -> Option<&Fact<Instruction>> {
-        let in_glibc = matches_any("libc.so.6 libc-2.*", self.module());
+        let in_glibc = self.is_in_module("libc.so.6 libc-2.*");
         self.instruction.as_ref().filter(|instruction| in_glibc && instruction.value.mnemonic == "hlt")
     }
 
@@ -257,6 +270,22 @@ impl<'a> Case<'a> {
         let in_runtime = self.is_doing(Activity::Runtime) || self.activity.is_none() && self.crash.frames().is_empty();
         let on_behalf_of_program = self.top_frame().is_some_and(frames::is_helper);
         matches!(self.runtime, Some(Art | Dotnet | Hotspot | Mono | Openj9)) && in_runtime && !on_behalf_of_program
+    }
+
+    /// Whether the fault may be in Windows' heap, which is most of what faults in ntdll and has no names without symbols.
+    pub fn may_be_in_windows_heap(&self) -> bool {
+        self.is_in_module("ntdll ntdll.dll") && self.top_frame().is_some_and(|frame| frame.function.is_none())
+    }
+
+    /// Whether the program may have passed the exception to `RaiseException`, which takes any code and any address.
+    pub fn may_be_raised_by_call(&self) -> bool {
+        let is_unnamed = self.top_frame().is_some_and(|frame| frame.function.is_none());
+        self.is_in("RaiseException") || is_unnamed && self.is_in_module("kernelbase kernelbase.dll")
+    }
+
+    /// Whether the pc is in a module that matches one of the lower-case `patterns`.
+    pub fn is_in_module(&self, patterns: &str) -> bool {
+        matches_any(patterns, &self.module().to_ascii_lowercase())
     }
 
     pub fn is_doing(&self, activity: Activity) -> bool {

@@ -1,6 +1,6 @@
 //! What a value looks like, and how it may be shown.
 
-use whycrash_model::{Access, Arch, Fact, MappingKind, Observation};
+use whycrash_model::{Access, Arch, Fact, Mapping, MappingKind, Observation};
 
 use super::Case;
 
@@ -8,6 +8,8 @@ use super::Case;
 pub(crate) const PAGE: u64 = 4096;
 /// Linux and Windows map nothing below this address.
 pub(crate) const NULL_PAGE: u64 = 0x1_0000;
+/// An unrolled vector loop can land this far past a boundary.
+pub(crate) const LOOP_STRIDE: u64 = 256;
 
 /// A pattern that allocators and debug builds fill memory with.
 pub(crate) struct Poison {
@@ -54,7 +56,7 @@ fn is_visible(byte: u8) -> bool {
     byte.is_ascii_graphic() || byte == b' '
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
     fn bytes_of(&self, value: u64) -> Vec<u8> {
         let size = self.arch.map_or(8, Arch::pointer_size);
         match self.arch.is_some_and(Arch::is_big_endian) {
@@ -175,6 +177,19 @@ impl Case<'_> {
             Access::Execute => !permissions.execute,
         });
         denied || mapping.kind == MappingKind::StackGuard
+    }
+
+    /// The mapping at `address`, if it is writable memory that is neither a file nor a stack.
+    pub fn data_block_at(&self, address: u64) -> Option<&'a Mapping> {
+        let mapping = self.crash.mapping_at(address)?;
+        (mapping.is_writable() && mapping.path.is_none() && mapping.kind != MappingKind::Stack).then_some(mapping)
+    }
+
+    /// The block of data that ends where the inaccessible pages at `address` start, if a stride can reach that far.
+    pub fn block_before_fence(&self, address: u64) -> Option<&'a Mapping> {
+        const LONGEST_STRIDE: u64 = 64 << 10;
+        let fence = self.crash.mapping_at(address).filter(|_| self.forbids(address, Access::Read))?.range;
+        self.data_block_at(fence.start.checked_sub(1)?).filter(|_| address - fence.start < LONGEST_STRIDE)
     }
 
     /// aarch64 ignores the top byte of an address.

@@ -79,7 +79,10 @@ fn by_message(case: &Case) -> Option<Finding> {
     };
     let message = case.failed_check().or_else(before_fault)?;
     // Such a check only notices what went wrong before it.
-    let is_symptom = mentions(message.value, &["corrupt", "pure virtual", "unexpected signal", "error: fault"]);
+    let is_symptom = mentions(
+        message.value,
+        &["corrupt", "pure virtual", "unexpected signal", "error: fault", "internal clr error"],
+    );
     let was_killed = matches!(case.signal, Some(Signal::Kill | Signal::Term));
     Some(
         Finding::proven(SUMMARY)

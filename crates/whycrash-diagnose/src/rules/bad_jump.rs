@@ -196,15 +196,23 @@ fn failed_fetch(case: &Case) -> Option<Finding> {
             caller.trust != Trust::Scan && (caller.function.is_some() || caller.module.is_some())
         });
     let is_guess = fault.address.as_ref().is_some_and(|address| address.inferred);
-    // A call would have set the link register.
-    let has_no_link = case.arch.and_then(Arch::link_register).and_then(|link| case.register(link)) == Some(0);
-    let settled = was_called && !is_guess || pc.value < NULL_PAGE && !has_no_link || unloaded.is_some();
+    let settled = was_called && !is_guess || pc.value < NULL_PAGE && !lacks_return_address(case) || unloaded.is_some();
     let finding = Finding::proven(summary).because(claim, pc).with_notes(case.looks_of(pc));
     Some(
         finding
             .only_if(settled && case.as_text(pc.value).is_none())
             .or(Cause::StackSmash, "the address was a return address"),
     )
+}
+
+/// Whether the place where a call leaves its return address is known to hold none.
+fn lacks_return_address(case: &Case) -> bool {
+    if let Some(link) = case.arch.and_then(Arch::link_register) {
+        return case.register(link) == Some(0);
+    }
+    let Some(top) = case.stack_pointer().and_then(|sp| case.pointer_at(sp)) else { return false };
+    !case.is_mapped(top.value) && (top.value < NULL_PAGE || !case.crash.modules.is_empty())
+        || case.forbids(top.value, Access::Execute)
 }
 
 /// The fault's address is not known, and no code can be at the pc. Some systems map the first page, and raise SIGILL.

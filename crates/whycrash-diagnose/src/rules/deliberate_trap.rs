@@ -1,10 +1,12 @@
-use whycrash_isa::{DataException, InstructionKind};
+use std::ops::RangeInclusive;
+
+use whycrash_isa::{DataException, Instruction, InstructionKind, Operand};
 use whycrash_model::{Cause, FaultCode, Question, Signal};
 
 use super::Rule;
 use super::abort::FAST_FAIL_FATAL_APP_EXIT;
 use crate::case::Case;
-use crate::case::frames::{Role, cite, describe};
+use crate::case::frames::{Role, cite, describe, is_in_system};
 use crate::finding::Finding;
 use crate::pattern::matches_any;
 
@@ -18,6 +20,7 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "A breakpoint signal or a fast-fail with no instruction known.",
         "The instruction is `hlt`.",
+        "The trap is in ntdll or in unnamed code of a system library, or follows a failed pointer authentication.",
         "The fault's address is one that libraries write to in order to stop, such as `0xbbadbeef`.",
         "The process sent SIGTRAP to itself.",
         "The signal is not known, and the process ended in GLib's logging function.",
@@ -106,6 +109,24 @@ fn in_glib_log(case: &Case) -> Option<Finding> {
     })
 }
 
+/// Some traps are how the system reports another fault, or are not the program's at all.
+fn unless_for_deeper_reason(case: &Case, trap: &Instruction, finding: Finding) -> Finding {
+    /// Clang's `brk` after a pointer has failed its authentication, with one code for each key.
+    const FAILED_AUTHENTICATION: RangeInclusive<u64> = 0xc470..=0xc473;
+    if matches!(trap.operands[..], [Operand::Immediate(code)] if FAILED_AUTHENTICATION.contains(&code)) {
+        finding.only_if(false).or(Cause::StackSmash, "the pointer that failed its authentication is a return address")
+    } else if case.is_in_module("ntdll ntdll.dll") {
+        finding
+            .only_if(false)
+            .or(Cause::HeapCorruption, "a function of the heap is on the stack")
+            .or(Cause::Unknown, "a debugger broke in, so that nothing crashed")
+    } else if case.top_frame().is_some_and(|frame| is_in_system(frame) && frame.function.is_none()) {
+        finding.only_if(false).or(Cause::Abort, "the library's symbols put the trap in `abort` or a failed check")
+    } else {
+        finding
+    }
+}
+
 fn trapped(case: &Case) -> Option<Finding> {
     let signal = case.raised(&[Signal::Ill, Signal::Trap, Signal::Fpe, Signal::Segv])?;
     if let Some(instruction) = case.instruction_of(InstructionKind::Trap) {
@@ -116,9 +137,11 @@ fn trapped(case: &Case) -> Option<Finding> {
             format!("The instruction is `{}`, which traps on every CPU.", instruction.value.text),
             instruction,
         );
+        // A trap touches no memory, so the pc that came with a failed access is not that of the access.
+        let has_access = case.access.as_ref().is_some_and(|access| access.kind.is_some());
         return Some(
-            finding
-                .only_if(!in_padding)
+            unless_for_deeper_reason(case, &instruction.value, finding)
+                .only_if(!in_padding && !has_access)
                 .or(Cause::BadJump, "the pc is in the padding between functions")
                 .asking([Question::CodeIntegrity]),
         );

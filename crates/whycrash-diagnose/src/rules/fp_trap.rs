@@ -95,7 +95,9 @@ fn trapped(case: &Case, state: Option<&FloatState>, summary: String) -> Option<F
     if state.is_some_and(|state| !state.trapping().is_empty()) {
         // Flags are sticky, so they alone do not rule out an integer division.
         return Some(
-            Finding::proven(summary).rests_on(case.crash.fault.registers.as_ref()?).only_if(case.instruction.is_some()),
+            Finding::proven(summary)
+                .rests_on(case.crash.fault.registers.as_ref()?)
+                .only_if(case.instruction.as_ref().is_some_and(|instruction| !instruction.inferred)),
         );
     }
     let was_enabled =

@@ -1,3 +1,4 @@
+use whycrash_isa::InstructionKind;
 use whycrash_model::{Cause, CheckerFinding, Observation, Os};
 
 use super::{Rule, checker};
@@ -14,7 +15,10 @@ pub(super) const RULE: Rule = Rule {
         "Windows' heap-corruption code.",
         "A sanitizer's or valgrind's report of a bad free.",
     ],
-    suggested_by: &["The allocator itself faulted or aborted.", "An assertion reports damaged allocator tags."],
+    suggested_by: &[
+        "The allocator itself faulted, trapped or aborted.",
+        "An assertion reports damaged allocator tags.",
+    ],
     check,
 };
 
@@ -91,6 +95,8 @@ fn in_allocator(case: &Case) -> Option<Finding> {
     let is_other_reason =
         [Role::Throw, Role::Terminate, Role::OutOfMemory].iter().any(|role| case.stopped_by(*role).is_some());
 
-    let aborted = case.stopped_by(Role::Abort).is_some() && !is_other_reason && !case.has_last_words();
-    aborted.then(|| Finding::likely(DAMAGED).because(format!("The process aborted inside {name}."), &frame))
+    // Apple's allocator stops with a trap.
+    let trapped = case.instruction_of(InstructionKind::Trap).is_some() && case.is_in_module("libsystem_malloc*");
+    let gave_up = (case.stopped_by(Role::Abort).is_some() || trapped) && !is_other_reason && !case.has_last_words();
+    gave_up.then(|| Finding::likely(DAMAGED).because(format!("The process ended itself inside {name}."), &frame))
 }

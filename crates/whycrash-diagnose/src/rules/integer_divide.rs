@@ -13,6 +13,7 @@ pub(super) const RULE: Rule = Rule {
     proven_by: &["The signal's code or the exception code says so.", "SIGFPE at an integer division."],
     suggested_by: &[
         "A library's divide-by-zero routine raised the signal, or a runtime's check stopped the division.",
+        "The code is that of any integer overflow, and no division is seen.",
         "SIGFPE with no instruction known, under Rosetta or where the source takes a remainder.",
     ],
     check,
@@ -46,7 +47,8 @@ fn check(case: &Case) -> Option<Finding> {
         (Some(instruction), _) => Finding::proven(summary)
             .because(format!("The instruction is `{}`, an integer division.", instruction.value.text), instruction),
         (None, Some(code)) => Finding::proven(summary)
-            .because("The system's code for the fault is that of integer division, not of floating point.", code),
+            .because("The system's code for the fault is that of integer division, not of floating point.", code)
+            .only_if(code.value == FaultCode::IntegerDivide || only_division_overflows(case)),
         (None, None) => {
             let emulator =
                 case.emulator().filter(|emulator| emulator.value.contains("Rosetta") && case.instruction.is_none())?;
@@ -81,6 +83,11 @@ fn check(case: &Case) -> Option<Finding> {
         false => format!("Find why the divisor in {} is zero, and handle that case. `%` divides too.", case.place()),
     };
     Some(finding.with_notes(value).asking(register.map(Question::Variable)).step(step))
+}
+
+/// Checked arithmetic reports its overflow with the same code: by a trap, or on Windows by a call.
+fn only_division_overflows(case: &Case) -> bool {
+    case.os() == Some(Os::Windows) && case.instruction.is_none() && case.is_placed() && !case.may_be_raised_by_call()
 }
 
 /// In C and C++ only integers have `%`, and hash tables use it on their size.

@@ -1,4 +1,4 @@
-use whycrash_model::{Activity, Cause, Fact, FaultCode, Observation, Os, RuntimeKind};
+use whycrash_model::{Activity, Arch, Cause, Fact, FaultCode, Observation, Os, RuntimeKind};
 
 use super::Rule;
 use super::null_dereference::LARGEST_FIELD_OFFSET;
@@ -98,7 +98,7 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
     let finding = Finding::proven(SUMMARY).because(access.claim(case), &access.address).only_if(has_spoken.is_none());
     // A run off the end of a mapping faults where a page starts.
     let may_have_run_off = address % PAGE < 64 && !case.crash.all_mappings_known;
-    let has_stack = case.stack_pointer().is_some_and(|sp| !case.is_unmapped(sp));
+    let has_stack = case.stack_pointer().is_some_and(|sp| !case.is_unmapped(sp)) && !is_local_variable(case, access);
     let finding = if case.is_non_canonical(address) {
         finding.noting("That address is not canonical: no x86-64 process can have it.", &access.address.source)
     } else if let Some(code) = case.coded(FaultCode::MemoryTag) {
@@ -129,6 +129,12 @@ fn at_address(case: &Case, access: &FailedAccess) -> Option<Finding> {
     };
     let looks = wild_index(case, access).or_else(|| case.looks_of(&pointer)).or_else(gap);
     Some(finding.with_notes(access.holder(case)).with_notes(looks).asking(access.questions(case)))
+}
+
+/// Where that is unmapped, the frame is too large or the stack is gone, even if no map shows it.
+fn is_local_variable(case: &Case, access: &FailedAccess) -> bool {
+    let stack_pointer = case.arch.map(Arch::stack_pointer);
+    access.operand.as_ref().is_some_and(|operand| operand.index.is_none() && operand.base.as_deref() == stack_pointer)
 }
 
 /// Without the instruction, a low address is a pointer of its own only if a register holds it.

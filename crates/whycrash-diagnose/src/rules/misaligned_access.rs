@@ -69,9 +69,8 @@ fn by_operand(case: &Case) -> Option<Finding> {
         .because(claim, case.instruction.as_ref()?)
         .only_if(!is_off_map)
         .or(Cause::InvalidAddress, "the pointer is garbage, and misaligned only by chance");
-    Some(
-        finding.with_notes(access.holder(case)).asking(access.questions(case)).only_if(case.as_text(address).is_none()),
-    )
+    let is_wild = case.as_text(address).is_some() || case.looks_of(&access.address).is_some() || address >> 63 == 1;
+    Some(finding.with_notes(access.holder(case)).asking(access.questions(case)).only_if(!is_wild))
 }
 
 fn by_code(case: &Case) -> Option<Finding> {

@@ -2,7 +2,7 @@ use whycrash_model::{Access, Cause, CheckerFinding, FaultCode, Mapping, MappingK
 
 use super::{Rule, checker};
 use crate::case::frames::{Role, describe};
-use crate::case::values::{NULL_PAGE, PAGE};
+use crate::case::values::{LOOP_STRIDE, NULL_PAGE, PAGE};
 use crate::case::{Case, FailedAccess};
 use crate::finding::Finding;
 
@@ -15,6 +15,7 @@ pub(super) const RULE: Rule = Rule {
     ],
     suggested_by: &[
         "The failed access is the first byte after a mapping that the code was working through.",
+        "The pointer is in a block of data, and the access is in the inaccessible pages after it.",
         "It is just before the start of the heap, of another block of data, or of a stack that has room left.",
     ],
     check,
@@ -23,8 +24,6 @@ pub(super) const RULE: Rule = Rule {
 const CHECKED: &str = "a buffer is too small for the access, and a check stopped it";
 const RAN_OFF: &str = "an access ran off the end of a buffer";
 const FAST_FAIL_RANGE_CHECK_FAILURE: u64 = 8;
-/// An unrolled vector loop can land this far past a boundary.
-const LOOP_STRIDE: u64 = 256;
 
 fn check(case: &Case) -> Option<Finding> {
     let fix = format!("Check the length or index that {} uses against the size of its buffer.", case.place());
@@ -34,7 +33,9 @@ fn check(case: &Case) -> Option<Finding> {
         return Some(finding.step(fix));
     }
     let access = case.access.as_ref().filter(|access| access.kind != Some(Access::Execute) && !case.fetch_failed())?;
-    let past_end = overrun_mapping(case, access).map(|mapping| (mapping, "past the end"));
+    let past_end = overrun_mapping(case, access)
+        .or_else(|| indexed_into_fence(case, access))
+        .map(|mapping| (mapping, "past the end"));
     let (mapping, side) = past_end.or_else(|| Some((underrun_mapping(case, access)?, "before the start")))?;
     let what = match mapping.kind {
         MappingKind::Stack => "the stack",
@@ -83,9 +84,13 @@ fn underrun_mapping<'a>(case: &Case<'a>, access: &FailedAccess) -> Option<&'a Ma
             .filter(|stack| case.stack_pointer().is_some_and(|sp| stack.range.contains(sp)));
     }
     let start = address.checked_next_multiple_of(PAGE).filter(|start| start - address <= LOOP_STRIDE)?;
-    let is_data =
-        |mapping: &&Mapping| mapping.is_writable() && mapping.path.is_none() && mapping.kind != MappingKind::Stack;
-    case.crash.mapping_at(start).filter(is_data).filter(|_| address >= NULL_PAGE && case.is_unmapped(address))
+    case.data_block_at(start).filter(|_| address >= NULL_PAGE && case.is_unmapped(address))
+}
+
+/// The block that the pointer is in, if an index or a long stride has led into the inaccessible pages after it.
+fn indexed_into_fence<'a>(case: &Case<'a>, access: &FailedAccess) -> Option<&'a Mapping> {
+    let pointer = access.pointer(case)?.1?;
+    case.block_before_fence(access.address.value).filter(|block| block.range.contains(pointer))
 }
 
 fn overrun_mapping<'a>(case: &Case<'a>, access: &FailedAccess) -> Option<&'a Mapping> {

@@ -2,13 +2,18 @@ use whycrash_model::{Access, Cause, FaultCode, Permissions, Question};
 
 use super::Rule;
 use crate::case::Case;
+use crate::case::values::LOOP_STRIDE;
 use crate::finding::Finding;
 
 pub(super) const RULE: Rule = Rule {
     cause: Cause::ProtectionViolation,
     meaning: "The address is mapped, but not for this kind of access: a write to a constant, or a touch of a guard or reserved page.",
     proven_by: &["The memory map shows that the mapping forbids the access."],
-    suggested_by: &["`SEGV_ACCERR` or its equivalent, with no memory map."],
+    suggested_by: &[
+        "`SEGV_ACCERR` or its equivalent, with no memory map.",
+        "The page permits nothing, and borders a block of data that the code may have run off.",
+        "The page permits nothing, and Windows' page heap is on.",
+    ],
     check,
 };
 
@@ -53,8 +58,9 @@ fn check(case: &Case) -> Option<Finding> {
         ),
         false => general,
     };
+    let finding = Finding::proven(summary);
     Some(
-        Finding::proven(summary)
+        if permissions.read { finding } else { unless_fence(case, address, finding) }
             .because(access.claim(case), &access.address)
             .noting(format!("{} is in {part} that {state}.", case.name_address(address)), "memory map")
             .with_notes(access.holder(case))
@@ -63,4 +69,15 @@ fn check(case: &Case) -> Option<Finding> {
             .asking([Question::Symbol(address)])
             .step(step),
     )
+}
+
+/// Allocators put pages that permit nothing around a block, and in the place of a freed one, to catch deeper faults.
+fn unless_fence(case: &Case, address: u64, finding: Finding) -> Finding {
+    let has_page_heap = case.crash.modules.iter().any(|module| module.name().eq_ignore_ascii_case("verifier.dll"));
+    let is_beside_block =
+        case.block_before_fence(address).is_some() || case.data_block_at(address.saturating_add(LOOP_STRIDE)).is_some();
+    finding
+        .only_if(!has_page_heap && !is_beside_block)
+        .or(Cause::OutOfBounds, "the page is a guard, and the code was working through the block beside it")
+        .or(Cause::UseAfterFree, "the page held a block that has been freed")
 }

@@ -4,7 +4,7 @@ use whycrash_model::{
 };
 
 use super::{Rule, checker};
-use crate::case::frames::{Role, cite, describe};
+use crate::case::frames::{Role, cite, describe, role};
 use crate::case::values::{NULL_PAGE, PAGE};
 use crate::case::{Case, FailedAccess};
 use crate::finding::Finding;
@@ -20,6 +20,7 @@ pub(super) const RULE: Rule = Rule {
     suggested_by: &[
         "The failed access is near the stack pointer, and the stack's extent is not known.",
         "The address or the stack pointer is not known, and the stack is very deep, nearly full or unreadable, or the instruction only touches the stack.",
+        "The fault is in a routine that probes the stack, such as `__chkstk`.",
         "Linux could not deliver a signal, and the stack is nearly full.",
         "One function has moved the stack pointer gigabytes away from its stack.",
     ],
@@ -37,18 +38,7 @@ const DEEP_RECURSION: u64 = 16;
 const EXCEPTIONS: [u32; 2] = [0xC000_00FD, 0x8007_03E9];
 
 fn check(case: &Case) -> Option<Finding> {
-    let finding = stated(case).or_else(|| no_room_for_signal(case)).or_else(|| absurd_frame(case)).or_else(|| {
-        match &case.access {
-            Some(_) if case.has_lost_stack() => None,
-            Some(access) if case.stack_pointer().is_some() || access.address.value < NULL_PAGE => {
-                at_end_of_stack(case, access)
-            }
-            Some(access) => {
-                at_end_of_stack(case, access).or_else(|| by_circumstance(case).filter(|_| !case.fetch_failed()))
-            }
-            None => by_circumstance(case),
-        }
-    })?;
+    let finding = [stated, no_room_for_signal, absurd_frame, by_access, in_probe].iter().find_map(|sign| sign(case))?;
     Some(match recursion(case) {
         Some(cycle) => finding.noting(format!("{} is on the stack {} times.", cycle.value.0, cycle.value.1), cycle.source).step(
             format!("Find why the recursion through {} does not end, or give it a limit.", cycle.value.0),
@@ -59,6 +49,27 @@ fn check(case: &Case) -> Option<Finding> {
         Some(Os::Windows) => "If the depth is legitimate, enlarge the stack: the linker's `/STACK`, or the size that a thread is created with.",
         _ => "If the depth is legitimate, enlarge the stack: `ulimit -s` for the main thread, or the size that a thread is created with.",
     }))
+}
+
+fn by_access(case: &Case) -> Option<Finding> {
+    match &case.access {
+        Some(_) if case.has_lost_stack() => None,
+        Some(access) if case.stack_pointer().is_some() || access.address.value < NULL_PAGE => {
+            at_end_of_stack(case, access)
+        }
+        Some(access) => {
+            at_end_of_stack(case, access).or_else(|| by_circumstance(case).filter(|_| !case.fetch_failed()))
+        }
+        None => by_circumstance(case),
+    }
+}
+
+/// A probe leaves the stack pointer where it was, so its fault can be any distance below that.
+fn in_probe(case: &Case) -> Option<Finding> {
+    let frame = case.top_frame().filter(|frame| role(frame) == Some(Role::StackProbe))?;
+    case.memory_fault().filter(|_| case.access.as_ref().is_none_or(|access| access.address.value >= NULL_PAGE))?;
+    let claim = format!("It faulted in {}, which tests whether the stack has room for a frame.", describe(frame));
+    Some(Finding::likely(SUMMARY).because(claim, &cite(0, frame)))
 }
 
 fn stated(case: &Case) -> Option<Finding> {
@@ -161,7 +172,9 @@ fn at_end_of_stack(case: &Case, access: &FailedAccess) -> Option<Finding> {
     // With no caller on that stack, the thread may have been on a coroutine's, which lay below it and has been freed.
     let is_large_frame =
         stack.is_some() && sp_is_bad(case) && case.crash.frames().iter().filter(|frame| !frame.inlined).count() != 1;
-    let settled = distance.is_some() && (in_guard_zone || is_large_frame || crosses_page);
+    // Windows commits a stack page by page, so a stray access far below the stack pointer faults with room left.
+    let may_be_stray = case.os() == Some(Os::Windows) && is_computed_far_below(case, access);
+    let settled = distance.is_some() && (in_guard_zone || is_large_frame || crosses_page) && !may_be_stray;
     let notes = relation.into_iter().chain(extent).map(|claim| access.address.with(claim));
     Some(finding.with_notes(notes).only_if(settled && (access.reported || !is_usable)))
 }
@@ -170,11 +183,15 @@ fn at_end_of_stack(case: &Case, access: &FailedAccess) -> Option<Finding> {
 fn strays_below_stack(case: &Case, access: &FailedAccess) -> bool {
     // Windows, managed runtimes and other architectures probe through any register.
     let probes_by_stack_pointer = case.is_x86() && case.os() == Some(Os::Linux) && case.runtime.is_none();
+    probes_by_stack_pointer && is_computed_far_below(case, access)
+}
+
+fn is_computed_far_below(case: &Case, access: &FailedAccess) -> bool {
     let is_far_below = case.stack_pointer().is_some_and(|sp| sp.saturating_sub(access.address.value) > PAGE);
     let is_computed = access.operand.as_ref().is_some_and(|operand| {
         operand.index.is_some() && operand.scale > 1 || operand.base.as_deref() != case.arch.map(Arch::stack_pointer)
     });
-    probes_by_stack_pointer && is_far_below && is_computed && !sp_is_bad(case)
+    is_far_below && is_computed && !sp_is_bad(case)
 }
 
 fn sp_is_bad(case: &Case) -> bool {

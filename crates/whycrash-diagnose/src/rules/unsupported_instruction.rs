@@ -53,7 +53,8 @@ fn decoded(case: &Case, instruction: &Fact<Instruction>) -> Option<Finding> {
             || case.register("fpc").and_then(DataException::from_fpc) == Some(DataException::VectorDisabled)
                 && instruction.value.kind == InstructionKind::Other);
     case.raised(if vectors_off { &[Signal::Ill, Signal::Fpe] } else { &[Signal::Ill] })?;
-    if lacking.is_empty() && case.misaligned_on_s390x().is_some() {
+    // macOS raises SIGILL for some faults of an address, which come only from an instruction that the CPU knows.
+    if lacking.is_empty() && case.misaligned_on_s390x().is_some() || case.code == Some(FaultCode::GeneralProtection) {
         return None;
     }
     if needed.is_empty() || instruction.value.kind == InstructionKind::Trap {
@@ -102,7 +103,10 @@ fn decoded(case: &Case, instruction: &Fact<Instruction>) -> Option<Finding> {
     // A CPU that a report names beside an emulator is the host's. One that the process itself saw is the emulated one.
     let may_be_hosts =
         case.emulator().is_some_and(|emulator| emulator.value != "qemu" || !case.crash.holds_private_data);
+    // Data can decode as an instruction that no compiler emits.
+    let may_be_data = !is_usual && case.top_frame().is_some() && !case.is_placed();
     let mut finding = Finding::proven(summary)
+        .only_if(!may_be_data && case.code != Some(FaultCode::PrivilegedInstruction))
         .because(format!("The instruction is `{text}`, which needs {}.", list(needed)), instruction)
         .only_if(
             !lacking.is_empty()

@@ -1,6 +1,7 @@
 //! Each rule fires on the facts that it is for, and not on a near miss.
 
 mod builder;
+mod fences;
 mod instructions;
 mod look_alikes;
 mod memory;

@@ -206,3 +206,26 @@ fn an_illegal_instruction_as_python_loads_an_extension() {
     signal(Signal::Ill).stack(&["fill_table", "PyObject_Call"]).leaves_open();
     signal(Signal::Windows(0xC000_001D)).stack(&["fill_table", "PyInit_tables"]).leaves_open();
 }
+
+#[test]
+fn an_instruction_that_no_compiler_emits_may_be_data_outside_a_module() {
+    let unplaced = |instruction| {
+        let crash = signal(Signal::Ill).cpu("nehalem").instruction(instruction);
+        crash.with(|crash| crash.crashed_thread_mut().frames.push(Frame::default()))
+    };
+    unplaced("xcryptecb").suggests(UnsupportedInstruction);
+    unplaced("vzeroupper").proves(UnsupportedInstruction);
+}
+
+#[test]
+fn a_name_from_a_file_that_may_be_rebuilt_proves_nothing() {
+    let crash = |may_be_rebuilt| {
+        signal(Signal::Abrt).stack(&["__stack_chk_fail", "parse"]).with(|crash| {
+            let range = Some(AddressRange::sized(0x40_0000, 0x2000));
+            crash.modules.push(Module { path: "app".into(), range, may_be_rebuilt, ..Module::default() });
+            crash.crashed_thread_mut().frames[0].pc = Some(Address(0x40_1000));
+        })
+    };
+    crash(true).suggests(StackSmash);
+    crash(false).proves(StackSmash);
+}

@@ -3,7 +3,7 @@
 use whycrash_isa::{InstructionKind, Validity};
 use whycrash_model::{Crash, Fact, Observation, Signal};
 
-use crate::Process;
+use crate::{LoadedModule, Process};
 
 /// Bytes of code on each side of the pc that are compared with the file.
 const COMPARED_CODE: u64 = 32;
@@ -24,9 +24,13 @@ pub(super) fn flaw(process: &Process, crash: &Crash) -> Option<Fact<Observation>
     changed_code(process, pc).or_else(|| in_data(process, start)).or_else(|| inside_instruction(process, start))
 }
 
+fn verified_module(process: &Process, pc: u64) -> Option<&LoadedModule> {
+    process.module_at(pc).filter(|module| !module.is_unverifiable && !module.may_be_rebuilt(process))
+}
+
 /// The bytes near `pc` from the first to the last that differ from the file's.
 fn changed_code(process: &Process, pc: u64) -> Option<Fact<Observation>> {
-    let module = process.module_at(pc).filter(|module| !module.is_unverifiable)?;
+    let module = verified_module(process, pc)?;
     let start = (pc.saturating_sub(COMPARED_CODE)..=pc)
         .find(|&start| process.dumped().segment_at(start).is_some() && process.is_executable(start))?;
     let in_memory = process.dumped().bytes(start, (pc - start + COMPARED_CODE) as usize);
@@ -51,7 +55,7 @@ fn in_data(process: &Process, pc: u64) -> Option<Fact<Observation>> {
 
 fn inside_instruction(process: &Process, pc: u64) -> Option<Fact<Observation>> {
     let arch = process.arch().filter(|arch| arch.is_x86())?;
-    let module = process.module_at(pc).filter(|module| !module.is_unverifiable)?;
+    let module = verified_module(process, pc)?;
     let function = process.function_at(pc)?.start;
     let distance = pc.checked_sub(function).filter(|distance| *distance <= LONGEST_SWEEP)? as usize;
     let code = process.file_bytes(function);

@@ -20,7 +20,7 @@ pub(super) fn variables<'a>(process: &'a Process, module: &LoadedModule) -> impl
     let is_variable = |start| process.mapping_at(start).is_some_and(Mapping::is_writable);
     segments.filter(move |segment| is_variable(segment.range.start)).flat_map(move |segment| {
         let from = segment.range.start.max(start);
-        let bytes = process.dumped().bytes(from, (segment.range.end.min(module.end) - from) as usize);
+        let bytes = process.dumped().bytes(from, segment.range.end.min(module.end).saturating_sub(from) as usize);
         process.words.each(&bytes).collect::<Vec<_>>()
     })
 }

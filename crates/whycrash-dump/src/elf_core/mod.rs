@@ -10,6 +10,7 @@ mod status;
 mod verify;
 
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use object::elf;
 use whycrash_binary::Modules;
@@ -221,7 +222,8 @@ impl ElfCore {
         if threads.is_empty() {
             return Err(self.without_threads());
         }
-        facts.process.time = self.source.modified;
+        let written = self.source.modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        facts.process.time = written.map(|since_epoch| since_epoch.as_secs() as i64);
         facts.mappings = mappings::read(self);
         facts.all_mappings_known = self.writer() != Writer::Tool && self.whole_size != u64::MAX;
         self.note_limits(&mut facts);

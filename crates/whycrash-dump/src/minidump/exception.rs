@@ -91,7 +91,9 @@ fn place_fault(record: &Record, has_fault_registers: bool, thread: &mut ThreadSt
     if facts.os == Some(Os::Windows) && thread.registers.get(pc).is_none_or(|pc| pc.wrapping_sub(record.address) == 1) {
         thread.registers.set(pc, record.address);
     }
-    facts.fault.pc = thread.registers.get(pc).map(|pc| Fact::stated(pc, SOURCE));
+    // Some handlers pass the exception's record with their own registers.
+    let is_elsewhere = |pc| facts.os == Some(Os::Windows) && record.address != 0 && pc != record.address;
+    facts.fault.pc = thread.registers.get(pc).map(|pc| Fact { inferred: is_elsewhere(pc), ..Fact::stated(pc, SOURCE) });
     facts.fault.registers =
         has_fault_registers.then(|| Fact::stated(thread.registers.clone(), "minidump: exception context"));
 }

@@ -56,6 +56,15 @@ impl LoadedModule {
         })
     }
 
+    /// Whether no id ties its file to the dump, and the file is the newer one. A rebuild can keep every size.
+    pub(crate) fn may_be_rebuilt(&self, process: &Process) -> bool {
+        let file_written = || self.file(process).executable()?.bytes().modified();
+        let dump_written = process.dumped().source().modified;
+        self.id.build_id.is_none()
+            && self.id.debug_id.is_none()
+            && dump_written.is_some_and(|dump_written| file_written() > Some(dump_written))
+    }
+
     /// The module as the dump holds it, with zeros between its segments.
     pub(crate) fn copy_of_image(&self, process: &Process) -> Option<Arc<ModuleFile>> {
         let (base, memory) = (self.range.start, process.dumped());

@@ -1,13 +1,11 @@
 //! Whether two pieces tell of one death, or of one bug.
 
-use crate::{Crash, Frame, Observation, Signal};
+use crate::{Crash, Frame, Observation, PAGE_OFFSET_MASK, Signal};
 
 /// Records of one death are written within this many seconds, the writing of a large core included.
 const SECONDS_OF_ONE_DEATH: u64 = 600;
 /// Linux keeps this many characters of a process's name.
 const NAME_LENGTH: usize = 15;
-/// Address-space randomisation leaves these bits of an address alone.
-const PAGE_OFFSET_MASK: u64 = 0xfff;
 
 fn differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
     one.zip(other).is_some_and(|(one, other)| one != other)

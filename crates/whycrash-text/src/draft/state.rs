@@ -1,15 +1,14 @@
 //! Settles the processor's state: the pc, the architecture, the registers and the instruction.
 
 use whycrash_isa::Instruction;
-use whycrash_model::{Access, Address, Arch, Fact, FaultCode, ListedInstruction, Os, Registers, Signal};
+use whycrash_model::{
+    Access, Address, Arch, Fact, FaultCode, ListedInstruction, Os, PAGE_OFFSET_MASK, Registers, Signal,
+};
 
 use super::{Draft, Producer, traps};
 use crate::frames::{names, roles};
 use crate::parse::disassembly::Row;
 use crate::parse::platform;
-
-/// Address-space randomisation leaves these bits of an address alone.
-const PAGE_OFFSET_MASK: u64 = 0xfff;
 
 /// Makes the fault and its site agree on the pc, from whatever shows it.
 pub(super) fn settle_pc(draft: &mut Draft, first_line: u64) {

@@ -56,7 +56,7 @@ fn said(draft: &mut Draft, hit: &Hit<'_>) -> Option<()> {
 /// A long assertion is known by its end too.
 fn without_middle(line: &str) -> String {
     let start = message(line);
-    let end = line.char_indices().nth_back(END_OF_LONG_MESSAGE).filter(|_| start.len() < line.len());
+    let end = line.char_indices().nth_back(END_OF_LONG_MESSAGE).filter(|_| start.len() < line.trim().len());
     end.map_or(start.clone(), |(end, _)| {
         let kept = start.chars().count().saturating_sub(END_OF_LONG_MESSAGE + 2);
         format!("{}…{}", start.chars().take(kept).collect::<String>(), &line[end..])

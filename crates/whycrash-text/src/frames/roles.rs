@@ -1,6 +1,6 @@
 //! The few functions that show where a stack starts, and whether its thread was dying or only waiting.
 
-use whycrash_model::{Frame, FrameKind, Signal};
+use whycrash_model::{Frame, FrameKind, Signal, c_library};
 
 use crate::draft::Style;
 use crate::parse::scan::Scan;
@@ -68,29 +68,12 @@ pub(crate) fn is_reporting_crash(frame: &Frame) -> bool {
 
 /// Whether it sends a signal.
 pub(crate) fn is_raising(frame: &Frame) -> bool {
-    matches!(plain(frame), "raise" | "gsignal" | "kill" | "tgkill" | "abort")
-        || plain(frame).starts_with("pthread_kill")
+    c_library::sends_signal(plain(frame)) || is_abort(frame)
 }
 
 /// Whether it is a call in which a thread sleeps.
 pub(crate) fn is_waiting(frame: &Frame) -> bool {
-    const CALLS: [&str; 15] = [
-        "poll",
-        "ppoll",
-        "select",
-        "pselect",
-        "nanosleep",
-        "clock_nanosleep",
-        "read",
-        "recv",
-        "recvmsg",
-        "accept",
-        "accept4",
-        "wait4",
-        "waitpid",
-        "pause",
-        "syscall",
-    ];
+    const CALLS: [&str; 8] = ["read", "recv", "recvmsg", "accept", "accept4", "wait4", "waitpid", "syscall"];
     const FAMILIES: [&str; 13] = [
         "futex_",
         "epoll_",
@@ -106,7 +89,8 @@ pub(crate) fn is_waiting(frame: &Frame) -> bool {
         "ZwWaitFor",
         "semwait_",
     ];
-    CALLS.contains(&plain(frame)) || plain(frame).starts_with_any(&FAMILIES)
+    let name = plain(frame);
+    c_library::only_sleeps(name) || CALLS.contains(&name) || name.starts_with_any(&FAMILIES)
 }
 
 /// Whether it is a checker's stand-in for a function of the C or C++ library, or lies under one.

@@ -9,6 +9,7 @@ mod damage;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod debuginfod;
 mod exceptions;
+mod look_alikes;
 mod loopback;
 mod searching;
 mod servers;

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use crate::support::{self, Dumper, run_tool};
 
@@ -22,8 +23,8 @@ fn build_plugin(folder: &Path, source: &str, flags: &[&str]) {
 }
 
 /// The core of a program in `folder` that crashed in its library.
-fn crash_in_plugin(folder: &Path, flags: &[&str]) -> PathBuf {
-    build_plugin(folder, PLUGIN, flags);
+fn crash_in_plugin(folder: &Path, source: &str, flags: &[&str]) -> PathBuf {
+    build_plugin(folder, source, flags);
     fs::write(folder.join("host.c"), HOST).unwrap();
     run_tool(
         Command::new("cc").args(["host.c", "-o", "host", "-L.", "-lplugin", "-Wl,-rpath,$ORIGIN"]).current_dir(folder),
@@ -37,7 +38,7 @@ fn crash_in_plugin(folder: &Path, flags: &[&str]) -> PathBuf {
 fn a_replaced_library_lends_no_name_and_no_instruction() {
     for flags in [["-Wl,--build-id"], ["-Wl,--build-id=none"]] {
         let folder = tempfile::tempdir().unwrap();
-        let core = crash_in_plugin(folder.path(), &flags);
+        let core = crash_in_plugin(folder.path(), PLUGIN, &flags);
         assert_eq!(support::explain(&core, &[])["fault"]["function"], "load");
         build_plugin(folder.path(), OTHER_PLUGIN, &flags);
         let crash = support::explain(&core, &[]);
@@ -52,7 +53,7 @@ fn a_replaced_library_lends_no_name_and_no_instruction() {
 #[ignore = "needs kernel cores or gdb"]
 fn a_stripped_library_is_named_from_its_separate_debug_file() {
     let folder = tempfile::tempdir().unwrap();
-    let core = crash_in_plugin(folder.path(), &["-Wl,--build-id"]);
+    let core = crash_in_plugin(folder.path(), PLUGIN, &["-Wl,--build-id"]);
     let symbols = tempfile::tempdir().unwrap();
     let library = folder.path().join("libplugin.so");
     let debug_file = symbols.path().join("libplugin.so.debug");
@@ -73,7 +74,7 @@ fn a_stripped_library_is_named_from_its_separate_debug_file() {
 fn a_missing_feature_in_a_constructor_is_said_to_be_there() {
     const EAGER: &str = r#"__attribute__((constructor)) static void prepare(void) { __asm__("vzeroupper"); }"#;
     let folder = tempfile::tempdir().unwrap();
-    crash_in_plugin(folder.path(), &[]);
+    crash_in_plugin(folder.path(), PLUGIN, &[]);
     build_plugin(folder.path(), &[PLUGIN, EAGER].concat(), &[]);
     Dumper::Qemu { arch: "x86_64", cpu: "Nehalem" }.dump(&folder.path().join("host"), &[], folder.path());
     let crash = support::explain(&folder.path().join("core"), &[]);
@@ -82,4 +83,20 @@ fn a_missing_feature_in_a_constructor_is_said_to_be_there() {
         (&"unsupported-instruction".into(), &"library-init".into())
     );
     assert_eq!((&crash["fault"]["module"], &crash["fault"]["function"]), (&"libplugin.so".into(), &"prepare".into()));
+}
+
+#[test]
+#[ignore = "needs kernel cores or gdb"]
+fn a_newer_file_proves_nothing_unless_its_build_id_matches() {
+    const TRAPPING: &str = "int plugin_run(int *at) { __builtin_trap(); }";
+    for (flag, once_newer) in [("-Wl,--build-id", "proven"), ("-Wl,--build-id=none", "likely")] {
+        let folder = tempfile::tempdir().unwrap();
+        let core = crash_in_plugin(folder.path(), TRAPPING, &[flag]);
+        assert_eq!(support::explain(&core, &[])["diagnosis"]["certainty"], "proven");
+        let later = core.metadata().unwrap().modified().unwrap() + Duration::from_secs(1);
+        fs::File::open(folder.path().join("libplugin.so")).unwrap().set_modified(later).unwrap();
+        let crash = support::explain(&core, &[]);
+        assert_eq!(crash["diagnosis"]["certainty"], once_newer, "{crash}");
+        assert_eq!(crash["gaps"].to_string().contains("newer than the dump"), once_newer == "likely", "{crash}");
+    }
 }
