@@ -42,15 +42,24 @@ fn deepest(case: &Case) -> Finding {
     let (rule, mut finding) =
         RULES.iter().find_map(|rule| Some((rule, (rule.check)(case)?))).expect("the last rule takes every crash");
     finding.diagnosis.cause = rule.cause;
-    let is_bad_pointer = matches!(rule.cause, Cause::NullDereference | Cause::InvalidAddress);
-    if is_bad_pointer && case.may_be_in_windows_heap() {
-        finding =
-            finding.only_if(false).or(Cause::HeapCorruption, "ntdll's symbols put the fault in a function of the heap");
-    }
-    if is_bad_pointer && case.may_be_bad_object() {
-        finding =
-            finding.only_if(false).or(Cause::GcBadReference, "the runtime took the pointer from a damaged object");
+    if matches!(rule.cause, Cause::NullDereference | Cause::InvalidAddress)
+        && let Some((cause, sign)) = behind_bad_pointer(case)
+    {
+        finding = finding.only_if(false).or(cause, sign);
     }
     // Every rule reads the signal, so a guessed one proves nothing.
     finding.only_if(!case.crash.fault.signal.as_ref().is_some_and(|signal| signal.inferred))
+}
+
+/// The deeper cause that a bad pointer may have in code that manages memory or objects, and what would show it.
+fn behind_bad_pointer(case: &Case) -> Option<(Cause, &'static str)> {
+    if case.may_be_bad_object() {
+        Some((Cause::GcBadReference, "the runtime took the pointer from a damaged object"))
+    } else if case.may_be_in_windows_heap() {
+        Some((Cause::HeapCorruption, "ntdll's symbols put the fault in a function of the heap"))
+    } else if case.is_using_counted_object() {
+        Some((Cause::UseAfterFree, "the object had been released, which `NSZombieEnabled=YES` shows"))
+    } else {
+        None
+    }
 }

@@ -277,6 +277,14 @@ impl<'a> Case<'a> {
         self.is_in_module("ntdll ntdll.dll") && self.top_frame().is_some_and(|frame| frame.function.is_none())
     }
 
+    /// Whether the fault is where Objective-C or Swift calls, retains or releases an object. These accept null.
+    pub fn is_using_counted_object(&self) -> bool {
+        const FUNCTIONS: &str =
+            "objc_msgSend* objc_retain* objc_release* swift_retain swift_release _swift_release_dealloc";
+        let function = self.top_frame().and_then(|frame| frame.function.as_deref());
+        function.map_or_else(|| self.is_in_module("libobjc*"), |function| matches_any(FUNCTIONS, function))
+    }
+
     /// Whether the program may have passed the exception to `RaiseException`, which takes any code and any address.
     pub fn may_be_raised_by_call(&self) -> bool {
         let is_unnamed = self.top_frame().is_some_and(|frame| frame.function.is_none());

@@ -19,6 +19,7 @@ pub(super) const RULE: Rule = Rule {
         "A general-protection fault, a memory-tag mismatch or a managed access violation, with no address.",
         "Linux could not write the frame of a signal's handler, or read it back.",
         "Go turned a fault into a panic.",
+        "The fault is in a managed runtime, in `objc_msgSend` or the like, or in unnamed code of ntdll, where damage looks the same.",
     ],
     check,
 };

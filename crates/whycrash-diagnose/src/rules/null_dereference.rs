@@ -16,6 +16,7 @@ pub(super) const RULE: Rule = Rule {
         "The base register is null, and the index is large.",
         "The address is zero on x86, and nothing rules out a general-protection fault.",
         "No address is known, and the method that faulted was called on null, or a runtime says that a pointer was null.",
+        "The fault is in a managed runtime, in `objc_msgSend` or the like, or in unnamed code of ntdll, where damage looks the same.",
     ],
     check,
 };

@@ -229,3 +229,11 @@ fn a_name_from_a_file_that_may_be_rebuilt_proves_nothing() {
     crash(true).suggests(StackSmash);
     crash(false).proves(StackSmash);
 }
+
+#[test]
+fn a_message_to_nil_cannot_fault_so_the_object_may_be_dead() {
+    let under = |callee| fault(Signal::Segv, FaultCode::Unmapped, 0x10).stack(&[callee, "draw"]);
+    under("libobjc.A.dylib!objc_msgSend").suggests(NullDereference).mentions("use-after-free");
+    under("libobjc.A.dylib!").suggests(NullDereference);
+    under("libobjc.A.dylib!objc_storeStrong").proves(NullDereference);
+}
