@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use whycrash_binary::{Bytes, ModuleFile, ModuleId, Modules, NoFiles};
 use whycrash_model::{AddressRange, Module, file_name};
@@ -10,6 +11,8 @@ use super::Process;
 
 /// How much is copied out of one dump, in all, for modules whose files are missing.
 const MOST_COPIED: u64 = 64 << 20;
+/// Files that were written so close together were copied together, in any order.
+const ONE_COPY: Duration = Duration::from_secs(2);
 
 /// An executable or library in the process.
 pub struct LoadedModule {
@@ -59,7 +62,7 @@ impl LoadedModule {
     /// Whether no id ties its file to the dump, and the file is the newer one. A rebuild can keep every size.
     pub(crate) fn may_be_rebuilt(&self, process: &Process) -> bool {
         let file_written = || self.file(process).executable()?.bytes().modified();
-        let dump_written = process.dumped().source().modified;
+        let dump_written = process.dumped().source().modified.and_then(|time| time.checked_add(ONE_COPY));
         self.id.build_id.is_none()
             && self.id.debug_id.is_none()
             && dump_written.is_some_and(|dump_written| file_written() > Some(dump_written))

@@ -92,10 +92,13 @@ fn a_newer_file_proves_nothing_unless_its_build_id_matches() {
     for (flag, once_newer) in [("-Wl,--build-id", "proven"), ("-Wl,--build-id=none", "likely")] {
         let folder = tempfile::tempdir().unwrap();
         let core = crash_in_plugin(folder.path(), TRAPPING, &[flag]);
-        assert_eq!(support::explain(&core, &[])["diagnosis"]["certainty"], "proven");
-        let later = core.metadata().unwrap().modified().unwrap() + Duration::from_secs(1);
-        fs::File::open(folder.path().join("libplugin.so")).unwrap().set_modified(later).unwrap();
-        let crash = support::explain(&core, &[]);
+        let written_after = |seconds| {
+            let later = core.metadata().unwrap().modified().unwrap() + Duration::from_secs(seconds);
+            fs::File::open(folder.path().join("libplugin.so")).unwrap().set_modified(later).unwrap();
+            support::explain(&core, &[])
+        };
+        assert_eq!(written_after(1)["diagnosis"]["certainty"], "proven");
+        let crash = written_after(10);
         assert_eq!(crash["diagnosis"]["certainty"], once_newer, "{crash}");
         assert_eq!(crash["gaps"].to_string().contains("newer than the dump"), once_newer == "likely", "{crash}");
     }
