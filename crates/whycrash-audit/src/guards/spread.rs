@@ -41,10 +41,15 @@ pub fn spread(knowledge: &mut Knowledge<'_>) -> Spread {
         .filter(|&callee| is_probe(callee))
         .take(64)
         .collect();
-    let (mut pending, readers) = rayon::join(
-        || users(program, |link| link.callee().is_some_and(|callee| probes.contains(&callee))),
-        || feature_file_readers(program),
-    );
+    let calls_probe = |link: &Link| link.callee().is_some_and(|callee| probes.contains(&callee));
+    let names_file = |link: &Link| names_feature_file(program, link);
+    let ids = program.ids().into_par_iter().with_min_len(4096);
+    let askers: Vec<FunctionId> =
+        ids.filter(|&id| program.links(id).iter().any(|link| calls_probe(link) || names_file(link))).collect();
+    let askers_by = |test: &dyn Fn(&Link) -> bool| -> BTreeSet<FunctionId> {
+        askers.iter().copied().filter(|&id| program.links(id).iter().any(test)).collect()
+    };
+    let (mut pending, readers) = (askers_by(&calls_probe), askers_by(&names_file));
     pending.extend(program.ids().filter(|&id| program.function(id).traits.contains(Traits::PROBE)));
     pending.extend(program.image.resolvers.iter().filter_map(|&address| program.starting_at(address)));
 
@@ -160,17 +165,9 @@ impl News {
     }
 }
 
-fn users(program: &Program<'_>, test: impl Fn(&Link) -> bool + Sync) -> BTreeSet<FunctionId> {
-    program.ids().into_par_iter().with_min_len(4096).filter(|&id| program.links(id).iter().any(&test)).collect()
-}
-
-/// The functions that mention a file in which Linux lists the features.
-fn feature_file_readers(program: &Program<'_>) -> BTreeSet<FunctionId> {
-    let has_hwcap = program.image.arch != Arch::X86_64;
-    let is_path =
-        |text: &[u8]| text.starts_with(b"/proc/cpuinfo") || (has_hwcap && text.starts_with(b"/proc/self/auxv"));
-    users(
-        program,
-        |link| matches!(link.to, To::Data(Access::Address, address) if is_path(program.image.bytes_at(address))),
-    )
+/// Whether `link` mentions a file in which Linux lists the features.
+fn names_feature_file(program: &Program<'_>, link: &Link) -> bool {
+    let To::Data(Access::Address, address) = link.to else { return false };
+    let (text, has_hwcap) = (program.image.bytes_at(address), program.image.arch != Arch::X86_64);
+    text.starts_with(b"/proc/cpuinfo") || (has_hwcap && text.starts_with(b"/proc/self/auxv"))
 }

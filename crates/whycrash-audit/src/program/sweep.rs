@@ -114,15 +114,16 @@ impl Sweep {
         if doubtful.is_empty() {
             return;
         }
-        let transfers = |found| {
-            mentions(&self.batches, found)
-                .iter()
-                .filter(|mention| matches!(mention.usage, Use::Call | Use::Jump))
-                .map(|mention| mention.address)
+        let is_transfer = |mention: &&Mention| matches!(mention.usage, Use::Call | Use::Jump);
+        let transfers =
+            |found| mentions(&self.batches, found).iter().filter(is_transfer).map(|mention| mention.address);
+        // The rarer condition comes first, since a branch on it is predicted well.
+        let into_doubtful = |found| {
+            let hits = mentions(&self.batches, found).iter().filter(|mention| doubtful.contains_key(&mention.address));
+            hits.filter(is_transfer).map(|mention| mention.address)
         };
         let believed = self.found.par_iter().filter(|found| !is_doubtful(found));
-        let mut reached: Vec<u64> =
-            believed.flat_map_iter(|found| transfers(found).filter(|target| doubtful.contains_key(target))).collect();
+        let mut reached: Vec<u64> = believed.flat_map_iter(into_doubtful).collect();
         let relocated = image.pointers.iter().filter(|_| !image.position_dependent);
         reached.extend(
             relocated.filter_map(

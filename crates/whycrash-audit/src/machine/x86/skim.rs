@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Numbers;
 use super::lessons::{Doubts, Lesson, Window, recall};
-use crate::machine::{Passage, Step, Transfer};
+use crate::machine::{Access, Passage, Step, Transfer};
 
 /// The passage that has all of `lessons`, and ends with `latest`.
 #[inline(always)]
@@ -83,7 +83,26 @@ pub fn pass_on<'a>(
 /// `None` if the decoder is needed.
 #[inline(always)]
 pub fn step(window: &Window, address: u64, numbers: &Numbers) -> Option<Step> {
-    let lesson = recall(window, &Doubts::new(numbers))?;
+    let Some(lesson) = recall(window, &Doubts::new(numbers)) else { return common_reference(window, address, numbers) };
     let (flow, traits) = (lesson.flow(lesson.target(window, address)), lesson.traits());
     Some(Step { address, length: lesson.length() as u8, flow, traits, ..Step::default() })
+}
+
+/// The plain moves and the `lea` that make most mentions of data.
+#[inline(always)]
+fn common_reference(window: &Window, address: u64, numbers: &Numbers) -> Option<Step> {
+    let rex = usize::from(window[0] & 0xf0 == 0x40);
+    let (length, reference) = match window[rex..] {
+        [0xb8..=0xbf, a, b, c, d, ..] if window[0] & 0xf8 != 0x48 => {
+            let number = u32::from_le_bytes([a, b, c, d]).into();
+            (rex + 5, numbers.absolute.contains(&number).then_some((Access::Address, number))?)
+        }
+        [opcode @ (0x89 | 0x8b | 0x8d), modrm, a, b, c, d, ..] if modrm & 0xc7 == 5 => {
+            let access = [Access::Write, Access::Read, Access::Address][usize::from(opcode - 0x89) / 2];
+            let end = address + rex as u64 + 6;
+            (rex + 6, (access, end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())))
+        }
+        _ => return None,
+    };
+    Some(Step { address, length: length as u8, reference: Some(reference), ..Step::default() })
 }
