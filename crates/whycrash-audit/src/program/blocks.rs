@@ -103,7 +103,7 @@ impl Blocks {
         }
     }
 
-    pub fn successors(&self, index: usize) -> impl Iterator<Item = usize> + Clone + '_ {
+    pub fn successors(&self, index: usize) -> impl Iterator<Item = usize> + '_ {
         let cases = if index == self.switch { &self.cases[..] } else { &[] };
         self.blocks[index].taken.into_iter().chain(self.blocks[index].next).chain(cases.iter().copied())
     }

@@ -172,7 +172,6 @@ impl<'data> Reader<'data> {
         };
         let all = self.file.elf_symbol_table().symbols().iter().chain(self.dynamic_symbols());
         let mut further = all.filter_map(declared).filter(is_news).collect();
-        sort_functions(&mut further);
         let mut found = Symbols { functions: unwound, exports: Vec::new(), resolvers: Vec::new() };
         found.functions.append(&mut further);
         sort_functions(&mut found.functions);

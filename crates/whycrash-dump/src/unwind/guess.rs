@@ -131,21 +131,18 @@ impl<'a> Guess<'a> {
     /// The first plausible caller. Those that plainly called another function give way to one that called this one.
     fn likeliest(&self, candidates: impl Iterator<Item = Cursor>) -> Option<Cursor> {
         let process = self.process;
+        let is_in_thread_start = |frame: &Cursor| plausible::place_in_thread_start(process, frame).is_some();
+        // Nothing else lies between the two frames that start a thread.
+        let allows_others = !is_in_thread_start(self.frame);
+        let is_ordinary_caller = |caller: &Cursor| {
+            !plausible::is_likelier_a_pointer(process, caller.arch, caller.pc())
+                && (self.leads_somewhere(caller) || plausible::starts_thread(process, caller))
+        };
         let is_plausible = |caller: &Cursor| {
             plausible::is_aligned(process, caller)
                 && plausible::can_be_checked(process, caller.pc())
                 && self.is_return_address(caller.pc())
-                && match (
-                    plausible::place_in_thread_start(process, self.frame),
-                    plausible::place_in_thread_start(process, caller),
-                ) {
-                    (_, Some(_)) => true,
-                    (Some(_), None) => false,
-                    (None, None) => {
-                        !plausible::is_likelier_a_pointer(process, caller.arch, caller.pc())
-                            && (self.leads_somewhere(caller) || plausible::starts_thread(process, caller))
-                    }
-                }
+                && (is_in_thread_start(caller) || (allows_others && is_ordinary_caller(caller)))
         };
         let mut callers = candidates.filter(is_plausible).peekable();
         let first = callers.peek()?.clone();

@@ -183,8 +183,7 @@ mod tests {
             for rexes in [[&[][..]; 2], [&[0x40], &[0x45]], [&[0x48], &[0x4f]]] {
                 for (escape, opcode) in (0..=255).flat_map(|opcode| [(&[][..], opcode), (&[0x0f], opcode)]) {
                     bytes.clear();
-                    // A prefix has the same effect on every ModRM byte of one form.
-                    for modrm in (0..=255).filter(|modrm| prefix.is_empty() || matches!(modrm & 7, 2 | 4 | 5)) {
+                    for modrm in 0..=255 {
                         for (rex, tail) in rexes.into_iter().cycle().zip(tails) {
                             [prefix, rex, escape, &[opcode, modrm], tail]
                                 .into_iter()
