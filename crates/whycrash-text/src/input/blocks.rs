@@ -25,27 +25,27 @@ impl<Input: Read> Blocks<Input> {
         Self { input, rest: Vec::new(), has_ended: false }
     }
 
-    /// The next block, in the memory of `text`. It ends with a line feed, unless its line goes on.
-    pub fn next(&mut self, mut text: Vec<u8>) -> io::Result<Vec<u8>> {
+    /// Makes `text` the next block. It ends with a line feed, unless its line goes on.
+    pub fn read_next(&mut self, text: &mut Vec<u8>) -> io::Result<()> {
         let mut start = self.rest.len();
         text.resize(start + BLOCK, 0);
         text[..start].copy_from_slice(&self.rest);
         loop {
-            let count = self.fill(&mut text[start..])?;
+            let count = self.fill(&mut text[start..]).inspect_err(|_| self.has_ended = true)?;
             if count < BLOCK {
                 self.has_ended = true;
                 text.truncate(start + count);
                 text.push(b'\n');
-                return Ok(text);
+                return Ok(());
             }
             if let Some(newline) = memrchr(b'\n', &text[start..]) {
                 text[start + newline + 1..].clone_into(&mut self.rest);
                 text.truncate(start + newline + 1);
-                return Ok(text);
+                return Ok(());
             }
             if text.len() > MAX_LINE {
                 text[text.len() - OVERLAP..].clone_into(&mut self.rest);
-                return Ok(text);
+                return Ok(());
             }
             start = text.len();
             text.resize(start + BLOCK, 0);

@@ -2,19 +2,18 @@
 
 mod blocks;
 mod margin;
+mod relay;
 mod sieve;
 
 use std::io::{self, Read};
-use std::sync::mpsc::{self, TrySendError};
-use std::{panic, thread};
 
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr, memrchr};
 use whycrash_model::Crash;
 
 use crate::session::Session;
 use blocks::{Blocks, OVERLAP};
 pub(crate) use sieve::SHORTEST_LONG_CUE;
-use sieve::SIEVE;
+use sieve::Sieve;
 
 /// An input's first bytes are read line by line, since a paste may begin anywhere in a report.
 const PASTE_BYTES: usize = blocks::BLOCK;
@@ -24,38 +23,19 @@ const LONG_LINE: usize = 64 << 10;
 const LEAD: usize = 256;
 
 /// Reads the pieces of evidence in `input`.
-pub(crate) fn read(input: impl Read, name: &str) -> io::Result<Vec<Crash>> {
+pub(crate) fn read(input: impl Read + Send, name: &str) -> io::Result<Vec<Crash>> {
     let mut blocks = Blocks::new(input);
-    let first = blocks.next(Vec::new())?;
+    let mut first = Vec::new();
+    blocks.read_next(&mut first)?;
     if blocks.has_ended && first.len() <= PASTE_BYTES {
         return Ok(read_paste(&String::from_utf8_lossy(&first), name));
     }
-    // One thread reads the input and the other reads the reports. Whichever has time searches a block for cues.
-    let (full, to_search) = mpsc::sync_channel::<(Vec<u8>, Option<Vec<usize>>)>(4);
-    let (searched, empty) = mpsc::channel();
-    thread::scope(|scope| {
-        let searcher = thread::Builder::new().spawn_scoped(scope, move || {
-            let mut log = Log { session: Session::new(name), number: 1, offset: 0 };
-            for (block, cues) in to_search {
-                log.feed(&block, &cues.unwrap_or_else(|| SIEVE.find_all(&block)));
-                let _ = searched.send(block);
-            }
-            log.session.finish()
-        })?;
-        let pass_on = |block| match full.try_send((block, None)) {
-            Err(TrySendError::Full((block, _))) => {
-                let cues = SIEVE.find_all(&block);
-                full.send((block, Some(cues))).is_ok()
-            }
-            sent => sent.is_ok(),
-        };
-        let mut block = first;
-        while pass_on(block) && !blocks.has_ended {
-            block = blocks.next(empty.try_recv().unwrap_or_default())?;
-        }
-        drop(full);
-        Ok(searcher.join().unwrap_or_else(|reason| panic::resume_unwind(reason)))
-    })
+    let sieve = Sieve::for_text_like(&first);
+    let mut log = Log { session: Session::new(name), number: 1, offset: 0 };
+    log.feed(&first, &sieve.find_all(&first));
+    let log =
+        relay::for_each_block(blocks, log, |block| sieve.find_all(block), |log, block, cues| log.feed(block, cues))?;
+    Ok(log.session.finish())
 }
 
 fn read_paste(text: &str, name: &str) -> Vec<Crash> {
@@ -94,7 +74,7 @@ impl Log {
                 });
                 if next > start {
                     self.session.skip();
-                    self.number += memchr_iter(b'\n', &text[start..next]).count() as u64;
+                    self.number += bytecount::count(&text[start..next], b'\n') as u64;
                     start = next;
                 }
             }

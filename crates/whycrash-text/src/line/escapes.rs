@@ -43,7 +43,10 @@ const SPELLINGS: &[(&str, &str)] = &[
 /// The line as its producer wrote it. Where one record held several lines, they are separated by `\n`.
 pub(crate) fn clean(raw: &str) -> Cow<'_, str> {
     let raw = raw.trim_end();
-    let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) & !b"\\&^`*<{#\"".contains(&byte) | (byte == b'\t');
+    let is_plain = |byte: u8| {
+        let is_mark = b"\\&^`*<{#\"".iter().fold(false, |any, &mark| any | (mark == byte));
+        (b' '..=b'~').contains(&byte) & !is_mark | (byte == b'\t')
+    };
     if raw.bytes().fold(true, |plain, byte| plain & is_plain(byte)) {
         return raw.into();
     }

@@ -85,7 +85,7 @@ impl Evidence {
     /// Reads the file at `path`, plain or compressed. `keep` gets each saved report in it.
     pub fn open(path: &Path, modules: Arc<Modules>, keep: &mut dyn FnMut(Report)) -> Result<Self, InputError> {
         if path == Path::new(STANDARD_INPUT) {
-            return Self::read("standard input", &mut io::stdin().lock(), modules, None, keep);
+            return Self::read("standard input", &mut io::stdin(), modules, None, keep);
         }
         let name = path.display().to_string();
         if path.is_dir() {
@@ -98,7 +98,7 @@ impl Evidence {
     /// Reads a stream, plain or compressed. `name` is for the report.
     pub fn from_reader(
         name: &str,
-        mut reader: impl Read,
+        mut reader: impl Read + Send,
         modules: Arc<Modules>,
         keep: &mut dyn FnMut(Report),
     ) -> Result<Self, InputError> {
@@ -107,7 +107,7 @@ impl Evidence {
 
     fn read(
         name: &str,
-        reader: &mut dyn Read,
+        reader: &mut (dyn Read + Send),
         modules: Arc<Modules>,
         path: Option<&Path>,
         keep: &mut dyn FnMut(Report),
@@ -119,7 +119,7 @@ impl Evidence {
         let stored = Cursor::new(stored_head).chain(reader);
         let stored_size = path.and_then(|path| path.metadata().ok()).map(|file| file.len());
         let limit = stored_size.map_or(LARGEST_LOG, |size| largest_expansion(size).min(LARGEST_LOG));
-        let mut content: Box<dyn Read> = match compression {
+        let mut content: Box<dyn Read + Send> = match compression {
             Some(compression) => Box::new(compression.decoder(BufReader::new(stored), limit).map_err(unreadable)?),
             None => Box::new(stored),
         };
