@@ -79,7 +79,8 @@ fn is_archive(path: &Path) -> bool {
 
 fn walk(path: &Path, options: &Options, found: &Mutex<Found>, progress: &(dyn Fn(&str) + Sync)) {
     let visit = |entry: Entry| {
-        let own = audit_entry(&entry, options, progress);
+        // From outside the pool, each of an audit's many parallel stages would have to wake a thread and wait for it.
+        let own = rayon::scope(|_| audit_entry(&entry, options, progress));
         let mut found = found.lock().expect("nothing panics under the lock");
         found.files.extend(own.files);
         found.skipped.extend(own.skipped);

@@ -148,21 +148,25 @@ pub struct Transfer {
 
 /// Decodes one architecture's instructions, within one executable section.
 pub trait Decoder {
-    /// Whether [`Decoder::pass_on`] ever passes anything.
+    /// Whether it has passages to begin and end.
     const SKIMS: bool = false;
 
     /// The instruction at `address`. Calls in address order let it follow addresses that take several instructions.
     fn step(&mut self, address: u64) -> Step;
 
-    /// Passes some of the instructions of `function` that start at `from`, and gives their calls and what leads out of it.
+    /// Begins to pass some of the instructions of `function` that start at `from`, in one of two lanes.
     ///
     /// They need no feature, mention no data, are plausible, and neither ask about the CPU nor set its mode. This is
     /// far quicker than taking their steps.
-    fn pass_on(&mut self, _from: u64, _function: &Range<u64>) -> Option<(Passage, &[Transfer])> {
+    fn begin_passage(&mut self, _lane: usize, _from: u64, _function: &Range<u64>) {}
+
+    /// Goes on until a passage ends, and gives its lane, its calls and what leads out of its function. Its last
+    /// instruction may reach past that function.
+    fn end_passage(&mut self) -> Option<(usize, Option<Passage>, &[Transfer])> {
         None
     }
 
-    /// The same at the start of `addresses`, for instructions that go on to the next and are not padding.
+    /// Passes such instructions at the start of `addresses`, while they go on to the next and are not padding.
     fn pass_plain(&self, _addresses: Range<u64>) -> Option<Passage> {
         None
     }

@@ -14,17 +14,15 @@ use crate::platform;
 
 /// How far behind a ppc64 function's start its local entry point is.
 const LOCAL_ENTRY: u64 = 8;
-const FUNCTIONS_IN_PART: usize = 1024;
 
 struct Linker<'a> {
     image: &'a Image<'a>,
-    batches: &'a [Vec<Mention>],
     starts: AddressIndex,
     /// The fixed pointer that each stub jumps through.
     stubs: FxHashMap<FunctionId, &'a Pointer>,
 }
 
-/// What one thread makes of some functions.
+/// What becomes of one batch of mentions.
 #[derive(Default)]
 struct Part {
     links: Vec<Link>,
@@ -41,14 +39,20 @@ pub fn link<'a>(image: &'a Image<'a>, sweep: Sweep) -> Program<'a> {
         let jump = mentions(&batches, stub).iter().find(|mention| mention.usage == Use::JumpThrough)?;
         Some((id, image.pointer_at(jump.address).filter(|pointer| pointer.fixed)?))
     });
-    let linker = Linker { image, batches: &batches, starts, stubs: stubs.collect() };
-    let parts = functions.par_chunks_mut(FUNCTIONS_IN_PART).enumerate().with_max_len(1);
-    let parts: Vec<Part> = parts.map(|(index, functions)| linker.link_part(index, functions)).collect();
+    let linker = Linker { image, starts, stubs: stubs.collect() };
+    let (mut holders, mut next) = (Vec::from_iter(batches.iter().map(|_| Vec::new())), 0);
+    for run in functions.chunk_by_mut(|one, next| one.part == next.part) {
+        let first = next;
+        next += run.len() as FunctionId;
+        holders[run[0].part as usize].push((first, run));
+    }
+    // Each batch is freed once it is linked, so that its memory serves for the links of the next.
+    let parts = batches.into_par_iter().zip(holders).with_max_len(1);
+    let parts: Vec<Part> = parts.map(|(batch, runs)| linker.link_part(&batch, runs)).collect();
     let starts = linker.starts;
     let (callers, (variable_uses, linkage_slots)) = rayon::join(
         || Neighbours::new(functions.len(), parts.iter().flat_map(|part| &part.calls).copied()),
         || {
-            drop(batches);
             let variable_uses = parts.iter().map(|part| &part.variable_uses[..]).collect::<Vec<_>>().concat();
             (variable_uses, parts.iter().flat_map(|part| &part.linkage_slots).copied().collect())
         },
@@ -59,12 +63,13 @@ pub fn link<'a>(image: &'a Image<'a>, sweep: Sweep) -> Program<'a> {
 }
 
 impl Linker<'_> {
-    fn link_part(&self, index: usize, functions: &mut [Function]) -> Part {
-        let most = functions.iter().map(|function| function.links.len()).sum();
+    /// `runs` are the functions that the mentions are of, each run with its first id.
+    fn link_part(&self, batch: &[Mention], runs: Vec<(FunctionId, &mut [Function])>) -> Part {
+        let most = batch.len();
         let mut part = Part { links: Vec::with_capacity(most), calls: Vec::with_capacity(most), ..Part::default() };
-        for (id, function) in ((index * FUNCTIONS_IN_PART) as FunctionId..).zip(functions) {
+        for (id, function) in runs.into_iter().flat_map(|(first, run)| (first..).zip(run)) {
             let first = part.links.len() as u32;
-            for mention in mentions(self.batches, function) {
+            for mention in &batch[function.links.start as usize..function.links.end as usize] {
                 if mention.usage == Use::Jump && (function.start..function.end).contains(&mention.address) {
                     continue;
                 }
@@ -88,7 +93,7 @@ impl Linker<'_> {
                     part.links.push(Link { site: mention.site, to });
                 }
             }
-            (function.part, function.links) = (index as u32, first..part.links.len() as u32);
+            function.links = first..part.links.len() as u32;
         }
         part
     }

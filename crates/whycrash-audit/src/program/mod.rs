@@ -5,6 +5,7 @@ mod callers;
 mod link;
 mod neighbours;
 mod scan;
+mod stretches;
 mod sweep;
 
 use std::ops::Range;
@@ -13,8 +14,7 @@ pub use blocks::{Blocks, Dominators};
 pub use callers::FAR;
 use neighbours::Neighbours;
 use rustc_hash::FxHashSet;
-pub use scan::Stretch;
-pub use sweep::stretches;
+pub use stretches::{Stretch, stretches};
 use whycrash_binary::image::{AddressIndex, Image, Pointer, Target};
 use whycrash_isa::FeatureSet;
 

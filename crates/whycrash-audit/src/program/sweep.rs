@@ -1,19 +1,15 @@
 //! Finds every function of an image, in one parallel pass over its code.
 
-use std::ops::Range;
-
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use whycrash_binary::image::{AddressIndex, Image, Target};
 use whycrash_isa::Arch;
 
 use super::Function;
-use super::scan::{Findings, Mention, Scan, Stretch, Use};
+use super::scan::{Batch, Findings, Mention, Use};
+use super::stretches::{self, BATCH, Stretch};
 use crate::machine::{self, Traits};
 
-/// About this much code is one thread's job.
-const BATCH: u64 = 256 << 10;
-const STARTS_IN_PART: usize = 4096;
 /// How often calls to places that no function starts at are followed.
 const ROUNDS: usize = 4;
 
@@ -30,7 +26,7 @@ pub fn mentions<'a>(batches: &'a [Vec<Mention>], function: &Function) -> &'a [Me
 impl Sweep {
     pub fn new(image: &Image<'_>) -> Self {
         let mut sweep = Self { found: Vec::new(), batches: Vec::new() };
-        sweep.scan(image, &stretches(image));
+        sweep.add(stretches::in_parts(image, |stretches| scan(image, &stretches)));
         let (mut tried, mut fresh) = (FxHashSet::default(), 0);
         for _ in 0..ROUNDS {
             let mut targets = sweep.stray_targets(image, fresh);
@@ -40,7 +36,7 @@ impl Sweep {
             }
             fresh = sweep.batches.len() as u32;
             let stretches = sweep.split(image, &targets);
-            sweep.scan(image, &stretches);
+            sweep.add(scan(image, &stretches));
         }
         sweep.drop_doubtful(image);
         sweep
@@ -50,8 +46,7 @@ impl Sweep {
         AddressIndex::new(self.found.iter().map(|found| found.start).collect())
     }
 
-    fn scan(&mut self, image: &Image<'_>, stretches: &[Stretch]) {
-        let batches = scan(image, stretches);
+    fn add(&mut self, batches: Vec<Findings>) {
         self.found.reserve(batches.iter().map(|findings| findings.functions.len()).sum());
         for findings in batches {
             let part = self.batches.len() as u32;
@@ -142,90 +137,17 @@ impl Sweep {
 
 /// Scans `stretches`, which are in order, in parallel.
 fn scan(image: &Image<'_>, stretches: &[Stretch]) -> Vec<Findings> {
-    let batch_of = |stretch: &Stretch| stretch.addresses.start / BATCH;
-    let section_of = |stretch: &Stretch| image.code_at(stretch.addresses.start);
-    let batches = stretches.chunk_by(|one, next| {
-        batch_of(one) == batch_of(next)
-            && section_of(one).is_some_and(|section| section.contains(&next.addresses.start))
-    });
-    let batches: Vec<&[Stretch]> = batches.collect();
+    let mut batches = Vec::new();
+    let mut rest = stretches;
+    while let Some(first) = rest.first().map(|first| first.addresses.start) {
+        let end = image.code_at(first).map_or(first + 1, |section| section.end).min(first + BATCH);
+        let (stretches, later) = rest.split_at(rest.partition_point(|stretch| stretch.addresses.start < end));
+        batches.push((first, Batch { image, stretches }));
+        rest = later;
+    }
     batches
         .into_par_iter()
         .with_max_len(1)
-        .map(|batch| machine::decode(image, batch[0].addresses.start, Scan::new(image, batch)))
+        .flat_map_iter(|(start, batch)| machine::decode(image, start, batch))
         .collect()
-}
-
-/// The executable sections, cut at every known function and into pieces that threads can share.
-pub fn stretches(image: &Image<'_>) -> Vec<Stretch> {
-    let roots = image.initialisers.iter().chain(&image.resolvers).chain(&image.entry).copied();
-    let declared = AddressIndex::new(image.functions.iter().map(|function| function.start).collect());
-    let is_undeclared = |&address: &u64| declared.find(address).is_none();
-    let roots = roots.chain(image.exports.iter().map(|export| export.address).filter(is_undeclared));
-    let mut starts: Vec<(u64, u64)> = image.functions.iter().map(|function| (function.start, function.size)).collect();
-    starts.extend(roots.map(|address| (address, 0)));
-    starts.sort_by_key(|start| start.0);
-    // Hand-written unwind entries sometimes start an instruction after their symbol.
-    starts.dedup_by(|later, earlier| {
-        later.0 == earlier.0
-            || (later.0 - earlier.0 <= 4
-                && later.1 > 0
-                && later.0.saturating_add(later.1) == earlier.0.saturating_add(earlier.1)
-                && earlier.1 != u64::MAX)
-    });
-
-    let mut stretches = Vec::with_capacity(starts.len());
-    for section in &image.code {
-        let inside = &starts[starts.partition_point(|start| start.0 < section.start)
-            ..starts.partition_point(|start| start.0 < section.end)];
-        add_undeclared(
-            image,
-            section.start..inside.first().map_or(section.end, |first| first.0),
-            false,
-            &mut stretches,
-        );
-        // Telling padding from code reads all over the section, so it is worth threads.
-        let cut = |(part, starts): (usize, &[(u64, u64)])| {
-            let mut stretches = Vec::with_capacity(starts.len());
-            for (index, &(start, size)) in (part * STARTS_IN_PART..).zip(starts) {
-                let next = inside.get(index + 1).map_or(section.end, |next| next.0);
-                let end = start.saturating_add(size).min(next);
-                if size > 0 {
-                    stretches.push(Stretch { addresses: start..end, declared: true, whole: true });
-                }
-                add_undeclared(image, end..next, size == 0, &mut stretches);
-            }
-            stretches
-        };
-        let parts: Vec<Vec<Stretch>> = inside.par_chunks(STARTS_IN_PART).enumerate().map(cut).collect();
-        stretches.extend(parts.into_iter().flatten());
-    }
-    stretches
-}
-
-fn add_undeclared(image: &Image<'_>, mut addresses: Range<u64>, mut declared: bool, stretches: &mut Vec<Stretch>) {
-    let is_padding = |addresses: &Range<u64>| {
-        addresses.end - addresses.start < 16
-            && matches!(image.bytes_at(addresses.start), [0xcc | 0x90 | 0x66 | 0x0f | 0, ..] if image.arch == Arch::X86_64)
-    };
-    if addresses.is_empty() || (!declared && is_padding(&addresses)) {
-        return;
-    }
-    // On x86, the end of a run of `int3` is the one place where an instruction surely starts.
-    let boundary = |from: u64, end: u64| {
-        let bytes = image.bytes_at(from).get(..(end - from) as usize)?;
-        let ends_function = |block: &[u8; 16]| match image.arch {
-            Arch::X86_64 => block.ends_with(&[0xcc; 5]),
-            Arch::Aarch64 => block.ends_with(&[0; 8]),
-            _ => false,
-        };
-        bytes.as_chunks().0.iter().position(ends_function).map(|index| from + 16 * (index as u64 + 1))
-    };
-    while addresses.end - addresses.start > 2 * BATCH
-        && let Some(cut) = boundary((addresses.start + BATCH).next_multiple_of(16), addresses.end)
-    {
-        stretches.push(Stretch { addresses: addresses.start..cut, declared, whole: false });
-        (addresses.start, declared) = (cut, false);
-    }
-    stretches.extend((!addresses.is_empty()).then_some(Stretch { addresses, declared, whole: false }));
 }

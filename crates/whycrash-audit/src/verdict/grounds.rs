@@ -8,15 +8,12 @@ use whycrash_isa::FeatureSet;
 
 use super::certain::{self, Witness};
 use super::exports::Exports;
-use super::walk::{Pointers, Seed, Walk, seed};
+use super::step_up::StepUp;
+use super::walk::{LONGEST_PATH, Pointers, Seed, Walk, seed};
 use super::{Context, Exposure, baseline, indexed, roots};
 use crate::guards::Facts;
-use crate::machine::Traits;
 use crate::program::{FAR, FunctionId, Link};
 use crate::report::Root;
-
-/// A longer path is cut, since reports show only its ends.
-const LONGEST_PATH: usize = 64;
 
 #[derive(Default)]
 pub struct Judgement {
@@ -40,20 +37,11 @@ struct Judge<'a> {
     counted: FeatureSet,
 }
 
-/// A kind of call that no dispatch explains: from an exposed function that `is_start` to one that `is_telling`.
-struct StepUp<'a> {
-    is_start: &'a (dyn Fn(FunctionId) -> bool + Sync),
-    is_telling: &'a (dyn Fn(&Walk, FunctionId, Facts) -> bool + Sync),
-}
-
-impl StepUp<'_> {
-    /// Which of `features` count in a function that a walk from the starts has reached, after some checks.
-    fn counted(&self, walk: &Walk, features: FeatureSet) -> impl Fn(FunctionId, Facts) -> FeatureSet + Sync {
-        move |id, facts| {
-            let is_beyond_start = facts != Facts::NONE || walk.visit(id).is_some_and(|visit| visit.from.is_some());
-            if is_beyond_start && (self.is_telling)(walk, id, facts) { features } else { FeatureSet::EMPTY }
-        }
-    }
+/// What all the starts of a step lead to, whether they are exposed or not.
+struct Trial {
+    step: StepUp,
+    starts: Vec<FunctionId>,
+    found: Vec<FunctionId>,
 }
 
 impl Judgement {
@@ -67,7 +55,11 @@ impl Judgement {
         let (mut seeds, checked) = judge.unasked_seeds();
         judge.judgement.unavoidable = certain::prove(context, &seeds);
         let is_open = judge.judgement.refusal.is_none() && judge.add_python_entries(&mut seeds, checked);
-        let firm = judge.walk_from_unasked(&mut seeds);
+        let steps = StepUp::ALL.into_par_iter().filter(|_| is_open);
+        let (firm, trials) = rayon::join(
+            || judge.walk_from_unasked(&mut seeds),
+            || steps.map(|step| judge.try_all_starts(step)).collect(),
+        );
         let unchecked_system = if context.guards.probes { FeatureSet::EMPTY } else { context.lacking };
         judge.flag(&firm, None, |id, _| {
             if firm.way_back(id).nth(2).is_none() { context.lacking } else { counted | unchecked_system }
@@ -82,7 +74,7 @@ impl Judgement {
             judge.flag(&walk, None, |id, facts| {
                 if facts == Facts::NONE && exports.is_kernel(context, id) { FeatureSet::EMPTY } else { counted }
             });
-            judge.flag_behind_pointers(seeds, &exports, checked);
+            judge.flag_behind_pointers(seeds, &exports, checked, trials);
             let is_kernel = |&&id: &&FunctionId| {
                 context.program.function(id).features.intersects(context.faulting) && !judge.flagged.contains(&id)
             };
@@ -140,8 +132,8 @@ impl Judge<'_> {
         true
     }
 
-    fn flag_behind_pointers(&mut self, mut seeds: Vec<Seed>, exports: &Exports, checked: Facts) {
-        let (context, program, counted) = (self.context, self.context.program, self.counted);
+    fn flag_behind_pointers(&mut self, mut seeds: Vec<Seed>, exports: &Exports, checked: Facts, trials: Vec<Trial>) {
+        let (context, counted) = (self.context, self.counted);
         let exposed = LazyCell::new(|| {
             let open = exports.all.iter().filter(|&&id| context.built_for_avx || !exports.is_picked(context, id));
             seeds.extend(open.map(|&id| seed(id, Root::Export, checked)));
@@ -169,56 +161,21 @@ impl Judge<'_> {
             });
         }
 
-        let (traits, features) = (|id| program.function(id).traits, |id| program.function(id).features);
-        let new_scalar = context.families.new_scalar;
-        // A template keeps the file's flags, even where a kernel with a target of its own is its only user.
-        let serves_kernels = |id| {
-            let callers = program.callers(id);
-            context.guards.probes
-                && !callers.is_empty()
-                && callers.iter().all(|&caller| traits(caller).contains(Traits::NEW_VECTOR))
-        };
-        // What a kernel calls says no more than the kernel does.
-        let is_kernel = |id| context.guards.probes && traits(id).contains(Traits::NEW_VECTOR | Traits::DELIBERATE);
-        let steps = [
-            StepUp {
-                is_start: &|id| {
-                    traits(id) & (Traits::OLD_VECTOR | Traits::NEW_VECTOR) == Traits::OLD_VECTOR && !serves_kernels(id)
-                },
-                is_telling: &|walk, id, _| {
-                    traits(id).contains(Traits::NEW_VECTOR)
-                        && context.is_routine(id)
-                        && !context.may_be_plain_kernel(id)
-                        && !walk.way_back(id).take(LONGEST_PATH).any(is_kernel)
-                },
-            },
-            StepUp {
-                is_start: &|id| traits(id).contains(Traits::OLD_SCALAR) && !features(id).intersects(new_scalar),
-                is_telling: &|_, id, _| features(id).intersects(new_scalar) && context.is_routine(id),
-            },
-            // A function that tests the CPU is not itself chosen by a test.
-            StepUp {
-                is_start: &|id| context.guards.gates(id).is_some_and(|gates| gates.tests_cpu),
-                is_telling: &|_, _, facts| !context.guards.subject().features(facts).is_empty(),
-            },
-        ];
         // Finding what is exposed is costly, so it is done only if all the starts together lead to something.
-        let fruitful: Vec<_> = steps.par_iter().filter_map(|step| Some((step, self.fruitful_starts(step)?))).collect();
-        for (step, starts) in fruitful {
+        let fruitful = trials.into_iter().filter(|trial| trial.found.iter().any(|id| !self.flagged.contains(id)));
+        for Trial { step, starts, .. } in fruitful.collect::<Vec<_>>() {
             let seeds = starts.iter().filter_map(|&id| Some(seed(id, exposed.visit(id)?.root, Facts::NONE)));
             let seeds = seeds.filter(|seed| !indexed::is_behind_table(context, &exposed, seed.0));
             let walk = Walk::new(context, Pointers::None, seeds);
-            self.flag(&walk, Some(&exposed), step.counted(&walk, counted));
+            self.flag(&walk, Some(&exposed), step.counted(context, &walk, counted));
         }
     }
 
-    /// All the starts of `step`, unless they lead to nothing that is telling.
-    fn fruitful_starts(&self, step: &StepUp<'_>) -> Option<Vec<FunctionId>> {
-        let context = self.context;
-        let may_lead = |id: FunctionId| context.distances[id as usize] != FAR || context.guards.gates(id).is_some();
-        let starts: Vec<FunctionId> = context.program.ids().filter(|&id| (step.is_start)(id) && may_lead(id)).collect();
-        let trial = Walk::new(context, Pointers::None, starts.iter().map(|&id| seed(id, Root::Export, Facts::NONE)));
-        (!self.expose(&trial, step.counted(&trial, self.counted)).is_empty()).then_some(starts)
+    fn try_all_starts(&self, step: StepUp) -> Trial {
+        let (context, starts) = (self.context, step.starts(self.context));
+        let walk = Walk::new(context, Pointers::None, starts.iter().map(|&id| seed(id, Root::Export, Facts::NONE)));
+        let exposures = self.expose(&walk, step.counted(context, &walk, self.counted));
+        Trial { step, starts, found: exposures.iter().map(|exposure| exposure.function).collect() }
     }
 
     /// `counted` gives the features that count in a function after some checks.

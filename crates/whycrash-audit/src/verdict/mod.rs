@@ -16,6 +16,7 @@ mod exposure;
 mod grounds;
 mod indexed;
 mod roots;
+mod step_up;
 mod walk;
 
 use std::sync::OnceLock;

@@ -16,6 +16,9 @@ use crate::report::Root;
 /// front of others.
 const CONVINCING_CALLS: usize = 50;
 
+/// A longer way back is cut, since reports show only its ends.
+pub const LONGEST_PATH: usize = 64;
+
 /// Which function pointers a walk follows. All follow those that are picked after a test that the CPU passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pointers {

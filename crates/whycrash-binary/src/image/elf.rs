@@ -6,7 +6,6 @@ use gimli::UnwindSection;
 use object::elf::{self, Dyn64, DynamicTag, FileHeader64, Rela64, Relr64, Sym64};
 use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader, Rela, RelrIterator, SectionHeader, Sym};
 use object::{Endianness, Object, ObjectSection, Pod, SectionKind};
-use rayon::prelude::*;
 use whycrash_isa::Arch;
 
 use super::{AddressIndex, DeclaredFunction, Export, Format, Image, ImageError, Pointer, Target, sort_functions};
@@ -189,22 +188,15 @@ impl<'data> Reader<'data> {
         found
     }
 
-    fn pointer(&self, slot: u64, target: Target) -> Pointer {
+    fn add_pointer(&mut self, slot: u64, target: Target) {
         let writable = self.image.segment_at(slot).is_some_and(|segment| segment.writable);
         let fixed = !writable || self.constant.iter().any(|range| range.contains(&slot));
-        Pointer { slot, target, fixed }
-    }
-
-    fn add_pointer(&mut self, slot: u64, target: Target) {
-        self.image.pointers.push(self.pointer(slot, target));
+        self.image.pointers.push(Pointer { slot, target, fixed });
     }
 
     fn read_pointers(&mut self) {
         self.read_relocations();
-        let mut pointers = std::mem::take(&mut self.image.pointers);
-        let by_value = self.slots_by_value().into_par_iter().with_min_len(4096);
-        pointers.par_extend(by_value.map(|(slot, address)| self.pointer(slot, Target::Address(address))));
-        self.image.pointers = pointers;
+        self.read_pointers_by_value();
         self.image.sort_pointers();
     }
 
@@ -273,14 +265,10 @@ impl<'data> Reader<'data> {
         }
     }
 
-    /// The slots and values of the pointers that no relocation lists, since the image cannot move.
-    fn slots_by_value(&self) -> Vec<(u64, u64)> {
-        /// How many words are one thread's job.
-        const BATCH: usize = 1 << 17;
+    /// Adds the pointers that no relocation lists, since the image cannot move.
+    fn read_pointers_by_value(&mut self) {
         let endian = self.endian;
-        let Some(last) = self.image.segments.last().filter(|_| self.image.position_dependent) else {
-            return Vec::new();
-        };
+        let Some(last) = self.image.segments.last().filter(|_| self.image.position_dependent) else { return };
         let mapped = self.image.base..last.addresses.end;
         let holds_data = |section: &&elf::SectionHeader64<Endianness>| {
             let flags = section.sh_flags(endian);
@@ -298,25 +286,19 @@ impl<'data> Reader<'data> {
         places.retain(|place| mapped.contains(&place.0) && Some(place.0) != unwind_table);
         places.sort_unstable();
         places.dedup_by(|later, earlier| later.0 - earlier.0 < earlier.1);
-        let batches = places.iter().flat_map(|&(start, size)| {
+        let (lowest, span) = (mapped.start, mapped.end - mapped.start);
+        let is_mapped = |word: &object::U64<Endianness>| word.get(endian).wrapping_sub(lowest) < span;
+        for (start, size) in places {
             let start = start.next_multiple_of(8);
-            (start..)
-                .step_by(8 * BATCH)
-                .zip(self.array::<object::U64<Endianness>>(Some(start), Some(size)).chunks(BATCH))
-        });
-        let find = |(start, words): (u64, &[object::U64<Endianness>])| {
-            let (mut pointers, lowest, span) = (Vec::new(), mapped.start, mapped.end - mapped.start);
-            let is_mapped = |word: &object::U64<Endianness>| word.get(endian).wrapping_sub(lowest) < span;
+            let words = self.array::<object::U64<Endianness>>(Some(start), Some(size));
             // Pointers are rare, so a whole cache line is tested without a branch.
             for (start, line) in (start..).step_by(64).zip(words.chunks(8)) {
                 if line.iter().fold(false, |any, word| any | is_mapped(word)) {
                     let found = (start..).step_by(8).zip(line).filter(|(_, word)| is_mapped(word));
-                    pointers.extend(found.map(|(slot, word)| (slot, word.get(endian))));
+                    found.for_each(|(slot, word)| self.add_pointer(slot, Target::Address(word.get(endian))));
                 }
             }
-            pointers
-        };
-        batches.collect::<Vec<_>>().into_par_iter().map(find).collect::<Vec<Vec<_>>>().concat()
+        }
     }
 
     fn read_start_up(&mut self) {

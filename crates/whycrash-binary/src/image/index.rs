@@ -1,5 +1,8 @@
 //! Finds an address among many in two or three reads, where a binary search takes twenty.
 
+/// Hardly any slice holds more addresses.
+const FEW: usize = 6;
+
 /// Sorted addresses.
 #[derive(Clone, Debug, Default)]
 pub struct AddressIndex {
@@ -25,7 +28,13 @@ impl AddressIndex {
     pub fn find(&self, address: u64) -> Option<u32> {
         let slice = usize::try_from(address.checked_sub(*self.addresses.first()?)? >> self.shift).ok()?;
         let &[start, end] = self.before.get(slice..)?.first_chunk()?;
-        Some(start + self.addresses[start as usize..end as usize].binary_search(&address).ok()? as u32)
+        let addresses = &self.addresses[start as usize..];
+        // How many a slice holds could not be predicted, so a fixed number are compared without a branch.
+        let lower = match addresses.first_chunk::<FEW>() {
+            Some(few) if few[FEW - 1] >= address => few.iter().filter(|&&other| other < address).count(),
+            _ => addresses[..(end - start) as usize].partition_point(|&other| other < address),
+        };
+        (addresses.get(lower) == Some(&address)).then_some(start + lower as u32)
     }
 }
 
@@ -35,7 +44,13 @@ mod tests {
 
     #[test]
     fn finds_each_address_and_no_other() {
-        for addresses in [vec![], vec![7], vec![0, 1, 2], vec![16, 32, 33, 4096, 1 << 55]] {
+        for addresses in [
+            vec![],
+            vec![7],
+            vec![0, 1, 2],
+            vec![16, 32, 33, 4096, 1 << 55],
+            (100..120).chain((200..4000).step_by(90)).collect(),
+        ] {
             let index = AddressIndex::new(addresses.clone());
             for address in (0..5000).chain([(1 << 55) - 1, 1 << 55, (1 << 55) + 1, u64::MAX]) {
                 assert_eq!(index.find(address), addresses.binary_search(&address).ok().map(|found| found as u32));

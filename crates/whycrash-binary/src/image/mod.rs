@@ -80,7 +80,7 @@ pub struct Pointer {
     pub fixed: bool,
 }
 
-/// A function that the unwind tables or the symbols declare.
+/// A function that the unwind tables, the symbols or the exports declare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeclaredFunction {
     /// Its first address.
@@ -104,10 +104,10 @@ impl<'data> Export<'data> {
         &self.name[..memchr::memchr(0, self.name).unwrap_or(self.name.len())]
     }
 
-    /// Whether its name starts with `prefix`.
+    /// Whether its name starts with `prefix`, which is not empty.
     #[inline]
     pub fn has_prefix(&self, prefix: &[u8]) -> bool {
-        self.name.starts_with(prefix)
+        self.name.first() == prefix.first() && self.name.starts_with(prefix)
     }
 }
 
@@ -246,6 +246,9 @@ impl<'data> Image<'data> {
         self.code.sort_by_key(|range| range.start);
         self.code.dedup_by(|later, earlier| later.start < earlier.end);
         let code = std::mem::take(&mut self.code);
+        // Those of an ELF file came with its symbols.
+        let exported = self.exports.iter().filter(|_| self.format != Format::Elf);
+        self.functions.extend(exported.map(|export| DeclaredFunction { start: export.address, size: 0 }));
         self.functions.retain(|function| range_of(&code, function.start).is_some());
         sort_functions(&mut self.functions);
         self.exports.retain(|export| range_of(&code, export.address).is_some());

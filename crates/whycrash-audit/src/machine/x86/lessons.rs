@@ -31,6 +31,9 @@ const CALLS: u16 = 1 << 5;
 const JUMPS: u16 = 1 << 6;
 const RETURNS: u16 = 1 << 7;
 const TRAPS: u16 = 1 << 8;
+const DIRECT_JUMP: u16 = DIRECT | JUMPS;
+const DIRECT_CALL: u16 = DIRECT | CALLS;
+const INDIRECT_JUMP: u16 = RETURNS | JUMPS;
 const FLOW: u16 = DIRECT | CALLS | JUMPS | RETURNS | TRAPS;
 
 const PADDING: u16 = 1 << 9;
@@ -75,19 +78,6 @@ static SIB_DOUBTS: [[u16; 256]; 2] = {
     }
     doubts
 };
-
-fn flows(target: u64) -> [(u16, Flow); 8] {
-    [
-        (0, Flow::Next),
-        (DIRECT, Flow::Branch(target)),
-        (DIRECT | JUMPS, Flow::Jump(target)),
-        (DIRECT | CALLS, Flow::Call(target)),
-        (CALLS, Flow::CallIndirect),
-        (RETURNS | JUMPS, Flow::JumpIndirect),
-        (RETURNS, Flow::Return),
-        (TRAPS, Flow::Trap),
-    ]
-}
 
 #[derive(Clone, Copy)]
 pub struct Lesson(u16);
@@ -138,7 +128,16 @@ impl Lesson {
 
     #[inline(always)]
     pub fn flow(self, target: u64) -> Flow {
-        flows(target).into_iter().find(|flow| flow.0 == self.0 & FLOW).map_or(Flow::Next, |flow| flow.1)
+        match self.0 & FLOW {
+            DIRECT => Flow::Branch(target),
+            DIRECT_JUMP => Flow::Jump(target),
+            DIRECT_CALL => Flow::Call(target),
+            CALLS => Flow::CallIndirect,
+            INDIRECT_JUMP => Flow::JumpIndirect,
+            RETURNS => Flow::Return,
+            TRAPS => Flow::Trap,
+            _ => Flow::Next,
+        }
     }
 
     #[inline(always)]
@@ -182,7 +181,9 @@ pub fn learn(window: &Window, step: &Step, has_address: bool) {
         return;
     }
     let target = if let Flow::Branch(to) | Flow::Jump(to) | Flow::Call(to) = step.flow { to } else { 0 };
-    let Some((flow, _)) = flows(target).into_iter().find(|flow| flow.1 == step.flow) else { return };
+    let Some(flow) = (0..=FLOW).step_by(DIRECT.into()).find(|&flow| Lesson(flow).flow(target) == step.flow) else {
+        return;
+    };
     let is_relative = has_address && modrm & 0xc7 == 5;
     let displacement = if has_address { [0, 1, 4, 0][usize::from(modrm >> 6)] } else { 0 };
     let address_length = usize::from(has_address) + usize::from(has_sib) + displacement;

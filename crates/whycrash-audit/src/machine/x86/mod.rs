@@ -1,6 +1,7 @@
 //! x86-64 steps.
 
 mod forms;
+mod lanes;
 mod lessons;
 mod lift;
 mod skim;
@@ -9,7 +10,7 @@ use std::ops::Range;
 
 use forms::{FORMS, Form};
 use iced_x86::{DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
-use skim::Transfers;
+use lanes::Lanes;
 use whycrash_binary::image::{Format, Image};
 use whycrash_isa::Arch;
 
@@ -33,7 +34,7 @@ pub struct X86<'data> {
     instruction: Instruction,
     numbers: Numbers,
     forms: &'static [Form],
-    transfers: Option<Box<Transfers>>,
+    lanes: Option<Box<Lanes<'data>>>,
     information: Option<InstructionInfoFactory>,
 }
 
@@ -67,7 +68,7 @@ impl<'data> X86<'data> {
             instruction: Instruction::default(),
             numbers,
             forms: &FORMS,
-            transfers: None,
+            lanes: None,
             information: None,
         }
     }
@@ -155,9 +156,14 @@ impl Decoder for X86<'_> {
     }
 
     #[inline(always)]
-    fn pass_on(&mut self, from: u64, function: &Range<u64>) -> Option<(Passage, &[Transfer])> {
-        let transfers = self.transfers.get_or_insert_with(|| Box::new(Transfers::new()));
-        skim::pass_on(bytes_from(self.bytes, self.start, from), from, function, &self.numbers, transfers)
+    fn begin_passage(&mut self, lane: usize, from: u64, function: &Range<u64>) {
+        let lanes = self.lanes.get_or_insert_with(|| Box::new(Lanes::new(&self.numbers)));
+        lanes.begin(lane, bytes_from(self.bytes, self.start, from), from, function);
+    }
+
+    #[inline(always)]
+    fn end_passage(&mut self) -> Option<(usize, Option<Passage>, &[Transfer])> {
+        self.lanes.as_mut()?.end()
     }
 
     fn lift(&mut self, operations: &mut Vec<Operation>) {

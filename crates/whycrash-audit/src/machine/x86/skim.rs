@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::Numbers;
 use super::lessons::{Doubts, Lesson, Window, recall};
-use crate::machine::{Access, Passage, Step, Transfer};
+use crate::machine::{Access, Passage, Step};
 
 /// The passage that has all of `lessons`, and ends with `latest`.
 #[inline(always)]
-fn passage(end: u64, instructions: u32, lessons: Lesson, latest: Lesson) -> Option<Passage> {
+pub fn passage(end: u64, instructions: u32, lessons: Lesson, latest: Lesson) -> Option<Passage> {
     (instructions > 0).then(|| Passage {
         end,
         instructions,
@@ -30,54 +30,6 @@ pub fn pass_plain(bytes: &[u8], addresses: Range<u64>, numbers: &Numbers) -> Opt
         (offset, instructions, lessons) = (offset + lesson.length(), instructions + 1, lessons | lesson);
     }
     passage(addresses.start + offset as u64, instructions, lessons, Lesson::NONE)
-}
-
-/// Room for the transfers of one passage.
-pub struct Transfers {
-    /// Offsets and lessons.
-    all: [(usize, Lesson); Self::MOST],
-    leaving: [Transfer; Self::MOST],
-}
-
-impl Transfers {
-    const MOST: usize = 64;
-
-    pub fn new() -> Self {
-        Self { all: [(0, Lesson::NONE); Self::MOST], leaving: [Transfer::default(); Self::MOST] }
-    }
-}
-
-/// [`Decoder::pass_on`](crate::machine::Decoder::pass_on), for code that starts `bytes`.
-///
-/// What kind an instruction is could not be predicted. So each is written down, and the next overwrites it if unwanted.
-#[inline(always)]
-pub fn pass_on<'a>(
-    bytes: &[u8],
-    from: u64,
-    function: &Range<u64>,
-    numbers: &Numbers,
-    transfers: &'a mut Transfers,
-) -> Option<(Passage, &'a [Transfer])> {
-    let (size, doubts) = ((function.end - from) as usize, Doubts::new(numbers));
-    let (mut offset, mut instructions, mut lessons, mut latest, mut count) = (0, 0, Lesson::NONE, Lesson::NONE, 0);
-    while count < Transfers::MOST
-        && let Some(window) = bytes.get(offset..).and_then(<[u8]>::first_chunk)
-        && let Some(lesson) = recall(window, &doubts)
-        && offset + lesson.length() <= size
-    {
-        transfers.all[count] = (offset, lesson);
-        count += usize::from(lesson.is_direct());
-        (offset, instructions, lessons, latest) =
-            (offset + lesson.length(), instructions + 1, lessons | lesson, lesson);
-    }
-    let mut kept = 0;
-    for &(offset, lesson) in &transfers.all[..count] {
-        let (address, is_call) = (from + offset as u64, lesson.calls());
-        let target = lesson.target(bytes[offset..].first_chunk()?, address);
-        transfers.leaving[kept % Transfers::MOST] = Transfer { address, target, is_call };
-        kept += usize::from(is_call | (target.wrapping_sub(function.start) >= function.end - function.start));
-    }
-    Some((passage(from + offset as u64, instructions, lessons, latest)?, &transfers.leaving[..kept]))
 }
 
 /// `None` if the decoder is needed.

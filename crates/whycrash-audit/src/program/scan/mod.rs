@@ -2,17 +2,18 @@
 //!
 //! Decoding is linear. A *run* is the instructions from one jump, return or trap to the next. A run is *trusted* if it
 //! starts a declared function or a branch leads into it; any other run is dropped unless all of it looks like code.
-//! Nearly every declared function is code throughout, so it is first scanned with no thought of runs.
+
+mod batch;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::ops::Range;
 
+pub use batch::Batch;
 use whycrash_binary::image::Image;
 use whycrash_isa::FeatureSet;
 
-use super::Function;
-use crate::machine::{Access, Decoder, Flow, Job, Passage, Step, Traits};
+use super::{Function, Stretch};
+use crate::machine::{Access, Decoder, Flow, Passage, Step, Traits};
 
 /// Where decoding is tried again after data.
 const ALIGNMENT: u64 = 16;
@@ -20,22 +21,10 @@ const ALIGNMENT: u64 = 16;
 const LONGEST_BRANCH: u64 = 128 << 10;
 /// The same for a jump, which may also be a tail call.
 const LONGEST_JUMP: u64 = 8 << 10;
-/// Few programs mention addresses more often.
-const BYTES_FOR_A_MENTION: u64 = 20;
 /// So many functions after data are doubtful.
 const SUSPICION: u32 = 3;
 /// Data hardly ever passes for a function of so many instructions.
 const CONVINCING_LENGTH: u32 = 32;
-
-/// A part of an executable section.
-#[derive(Clone, Debug)]
-pub struct Stretch {
-    pub addresses: Range<u64>,
-    /// Whether a function is known to start at its first address.
-    pub declared: bool,
-    /// Whether that function is known to fill it.
-    pub whole: bool,
-}
 
 /// How an instruction mentions an address outside its function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,9 +61,8 @@ struct Progress {
     features: FeatureSet,
 }
 
-pub struct Scan<'a> {
+struct Scan<'a> {
     image: &'a Image<'a>,
-    stretches: &'a [Stretch],
     found: Findings,
     stretch: Stretch,
     start: u64,
@@ -91,29 +79,11 @@ pub struct Scan<'a> {
     suspicion: u32,
 }
 
-impl Job for Scan<'_> {
-    type Output = Findings;
-
-    fn run<D: Decoder>(mut self, mut decoder: D) -> Findings {
-        let size: u64 = self.stretches.iter().map(|stretch| stretch.addresses.end - stretch.addresses.start).sum();
-        self.found.mentions.reserve((size / BYTES_FOR_A_MENTION) as usize);
-        self.found.functions.reserve(self.stretches.len());
-        for stretch in self.stretches {
-            if !(D::SKIMS && stretch.whole && self.scan_plain_function(stretch, &mut decoder)) {
-                self.scan(stretch, &mut decoder);
-            }
-        }
-        self.found
-    }
-}
-
 impl<'a> Scan<'a> {
-    /// `stretches` are in order, and in one section.
-    pub fn new(image: &'a Image<'a>, stretches: &'a [Stretch]) -> Self {
+    fn new(image: &'a Image<'a>, found: Findings) -> Self {
         Self {
             image,
-            stretches,
-            found: Findings::default(),
+            found,
             stretch: Stretch { addresses: 0..0, declared: false, whole: false },
             start: 0,
             first_mention: 0,
@@ -133,39 +103,6 @@ impl<'a> Scan<'a> {
         self.new_targets.clear();
         self.targets.clear();
         self.begin(stretch.addresses.start);
-    }
-
-    /// Scans a declared function without telling its runs apart. Gives up, and leaves nothing, once their trust matters.
-    fn scan_plain_function(&mut self, stretch: &Stretch, decoder: &mut impl Decoder) -> bool {
-        self.begin_stretch(stretch);
-        self.trusted = false;
-        let section = self.image.code_at(stretch.addresses.start).cloned().unwrap_or_default();
-        let mut is_plain = true;
-        while is_plain && self.current.end < self.stretch.addresses.end {
-            if let Some((passage, transfers)) = decoder.pass_on(self.current.end, &self.stretch.addresses) {
-                for transfer in transfers {
-                    is_plain &= section.contains(&transfer.target) || self.image.code_at(transfer.target).is_some();
-                    self.mention(
-                        transfer.address,
-                        if transfer.is_call { Use::Call } else { Use::Jump },
-                        transfer.target,
-                    );
-                }
-                self.take_passage(&passage);
-            }
-            if self.current.end < self.stretch.addresses.end {
-                let step = decoder.step(self.current.end);
-                is_plain &= !self.is_undecoded(&step) && !self.is_implausible(&step);
-                self.take(&step);
-            }
-        }
-        is_plain &= !self.runs_on() && !self.current.traits.contains(Traits::STUB);
-        if is_plain {
-            self.finish()
-        } else {
-            self.found.mentions.truncate(self.first_mention)
-        }
-        is_plain
     }
 
     fn scan(&mut self, stretch: &Stretch, decoder: &mut impl Decoder) {
@@ -387,53 +324,5 @@ impl<'a> Scan<'a> {
             self.new_targets.clear();
             self.begin(self.current.end);
         }
-    }
-}
-
-#[cfg(all(test, target_arch = "x86_64"))]
-mod tests {
-    use super::*;
-    use crate::machine::{self, Operation};
-
-    /// Takes every step, and passes nothing.
-    struct Stepping<D>(D);
-
-    impl<D: Decoder> Decoder for Stepping<D> {
-        fn step(&mut self, address: u64) -> Step {
-            self.0.step(address)
-        }
-
-        fn lift(&mut self, operations: &mut Vec<Operation>) {
-            self.0.lift(operations);
-        }
-    }
-
-    impl Job for Stepping<Scan<'_>> {
-        type Output = Findings;
-
-        fn run<D: Decoder>(self, decoder: D) -> Findings {
-            self.0.run(Stepping(decoder))
-        }
-    }
-
-    #[test]
-    fn passing_instructions_finds_what_stepping_does() {
-        let file = std::fs::read(std::env::current_exe().unwrap()).unwrap();
-        let image = Image::parse(&file).unwrap();
-        let section = image.code.iter().max_by_key(|section| section.end - section.start).unwrap();
-        let mut stretches = crate::program::stretches(&image);
-        stretches.retain(|stretch| section.contains(&stretch.addresses.start));
-        let mut stretches: Vec<Stretch> = stretches.iter().step_by(stretches.len() / 3000 + 1).cloned().collect();
-        // Functions that are cut short, or start inside an instruction, make the quick way give up.
-        stretches.iter_mut().step_by(7).for_each(|stretch| stretch.addresses.end -= 1);
-        stretches.iter_mut().step_by(11).for_each(|stretch| stretch.addresses.start += 2);
-        stretches.retain(|stretch| !stretch.addresses.is_empty());
-
-        let passed = machine::decode(&image, section.start, Scan::new(&image, &stretches));
-        let stepped = machine::decode(&image, section.start, Stepping(Scan::new(&image, &stretches)));
-        assert!(stepped.functions.len() > 1000 && stepped.mentions.len() > 1000);
-        assert_eq!(passed.functions.len(), stepped.functions.len());
-        passed.functions.iter().zip(&stepped.functions).for_each(|(one, other)| assert_eq!(one, other));
-        assert!(passed.mentions == stepped.mentions);
     }
 }
