@@ -94,7 +94,10 @@ impl Sieve {
 
     /// Places in or at the start of cues, in order.
     pub(super) fn find_all(&self, text: &[u8]) -> Vec<usize> {
-        let mut found: Vec<usize> = self.short_marks.find_iter(text).map(|found| found.start()).collect();
+        let marks = self.short_marks.find_iter(text).map(|found| found.start());
+        // As in ASSIGNED and UNSIGNED.
+        let is_in_word = |start: usize| text[start] == b'S' && text[..start].last().is_some_and(u8::is_ascii_uppercase);
+        let mut found: Vec<usize> = marks.filter(|&start| !is_in_word(start)).collect();
         for start in (0..text.len()).step_by(PAGE) {
             let examine = |place: usize| found.extend(self.cue_with_key_at(text, start + place));
             if let Some(page) = text[start..].first_chunk() {
@@ -150,6 +153,13 @@ mod tests {
             let is_missed = |cue: &&&str| !(0..RUN).all(|lead| is_found(cue, lead, 0) && is_found(cue, lead, 50));
             assert_eq!(opening.iter().find(is_missed), None);
         }
+    }
+
+    #[test]
+    fn a_signal_s_name_does_not_start_inside_a_word() {
+        let sieve = Sieve::for_text_like(&[]);
+        assert_eq!(sieve.find_all(b"SIGBUS \x1b[1mSIGFPE"), [0, 11]);
+        assert_eq!(sieve.find_all(b"from NEW to UNASSIGNED"), [0; 0]);
     }
 
     #[test]
