@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use memmap2::Mmap;
+use memmap2::MmapOptions;
 
 /// A mapped file, a buffer or a part of either. Clones share the bytes.
 #[derive(Clone)]
@@ -30,12 +30,23 @@ impl Bytes {
     }
 
     /// Maps an open file.
-    #[allow(unsafe_code, reason = "maps a file")]
     pub fn map(file: &File) -> io::Result<Self> {
+        Ok(Self { modified: file.metadata()?.modified().ok(), ..Self::map_with(&MmapOptions::new(), file)? })
+    }
+
+    /// Maps the `size` bytes at `start` of an open file, which must have them all.
+    pub fn map_part(file: &File, start: u64, size: usize) -> io::Result<Self> {
+        if file.metadata()?.len().saturating_sub(start) < size as u64 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Self::map_with(MmapOptions::new().offset(start).len(size), file)
+    }
+
+    #[allow(unsafe_code, reason = "maps a file")]
+    fn map_with(options: &MmapOptions, file: &File) -> io::Result<Self> {
         // SAFETY: the map is read-only, and whycrash never writes to an input. If another process truncates the
         // file meanwhile, reading raises SIGBUS, which the command turns into an error.
-        let map = unsafe { Mmap::map(file) }?;
-        Ok(Self { modified: file.metadata()?.modified().ok(), ..Self::new(map) })
+        unsafe { options.map(file) }.map(Self::new)
     }
 
     /// When they were last written, if they are a whole file.

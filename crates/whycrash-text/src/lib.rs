@@ -16,6 +16,7 @@ mod line;
 mod parse;
 mod session;
 
+use std::fs::File;
 use std::io::{self, Read};
 
 use whycrash_model::Crash;
@@ -25,6 +26,11 @@ use whycrash_model::Crash;
 /// Pass the pieces of all inputs to [`whycrash_model::merge`]: some only describe the machine or the runtime.
 pub fn read(input: impl Read + Send, name: &str) -> io::Result<Vec<Crash>> {
     input::read(input, name)
+}
+
+/// [`read`] for all of a regular file. It is faster on a large one, which must not shrink meanwhile.
+pub fn read_file(file: File, name: &str) -> io::Result<Vec<Crash>> {
+    input::read_file(file, name)
 }
 
 /// The fixed words by which lines are known, each after the name of the format that reads them.

@@ -75,7 +75,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Binaries and archives are mapped, and reading past the end of one that has shrunk raises SIGBUS.
+/// Binaries, archives and large logs are mapped, and reading past the end of one that has shrunk raises SIGBUS.
 #[cfg(unix)]
 #[allow(unsafe_code, reason = "a signal handler")]
 fn refuse_shrunken_files(status: u8) {

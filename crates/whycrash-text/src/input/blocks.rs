@@ -8,7 +8,7 @@ use memchr::memrchr;
 /// Bytes read at a time. They stay in the cache while they are searched.
 pub(super) const BLOCK: usize = 256 << 10;
 /// A longer line is cut into blocks.
-const MAX_LINE: usize = 2 << 20;
+pub(super) const MAX_LINE: usize = 2 << 20;
 /// The bytes that two blocks of one line have in common.
 pub(super) const OVERLAP: usize = 2 << 10;
 
@@ -25,27 +25,30 @@ impl<Input: Read> Blocks<Input> {
         Self { input, rest: Vec::new(), has_ended: false }
     }
 
-    /// Makes `text` the next block. It ends with a line feed, unless its line goes on.
-    pub fn read_next(&mut self, text: &mut Vec<u8>) -> io::Result<()> {
+    /// The next block, in the memory of `text`. It ends with a line feed, unless its line goes on.
+    pub fn next(&mut self, mut text: Vec<u8>) -> io::Result<Option<Vec<u8>>> {
+        if self.has_ended {
+            return Ok(None);
+        }
         let mut start = self.rest.len();
         text.resize(start + BLOCK, 0);
         text[..start].copy_from_slice(&self.rest);
         loop {
-            let count = self.fill(&mut text[start..]).inspect_err(|_| self.has_ended = true)?;
+            let count = self.fill(&mut text[start..])?;
             if count < BLOCK {
                 self.has_ended = true;
                 text.truncate(start + count);
                 text.push(b'\n');
-                return Ok(());
+                return Ok(Some(text));
             }
             if let Some(newline) = memrchr(b'\n', &text[start..]) {
                 text[start + newline + 1..].clone_into(&mut self.rest);
                 text.truncate(start + newline + 1);
-                return Ok(());
+                return Ok(Some(text));
             }
             if text.len() > MAX_LINE {
                 text[text.len() - OVERLAP..].clone_into(&mut self.rest);
-                return Ok(());
+                return Ok(Some(text));
             }
             start = text.len();
             text.resize(start + BLOCK, 0);

@@ -1,17 +1,20 @@
 //! Streams an input, and passes on only the lines around a crash.
 
 mod blocks;
+mod mapped;
 mod margin;
 mod relay;
 mod sieve;
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 
 use memchr::{memchr, memrchr};
 use whycrash_model::Crash;
 
 use crate::session::Session;
 use blocks::{Blocks, OVERLAP};
+use mapped::Mapped;
 pub(crate) use sieve::SHORTEST_LONG_CUE;
 use sieve::Sieve;
 
@@ -25,17 +28,25 @@ const LEAD: usize = 256;
 /// Reads the pieces of evidence in `input`.
 pub(crate) fn read(input: impl Read + Send, name: &str) -> io::Result<Vec<Crash>> {
     let mut blocks = Blocks::new(input);
-    let mut first = Vec::new();
-    blocks.read_next(&mut first)?;
+    let first = blocks.next(Vec::new())?.unwrap_or_default();
     if blocks.has_ended && first.len() <= PASTE_BYTES {
         return Ok(read_paste(&String::from_utf8_lossy(&first), name));
     }
     let sieve = Sieve::for_text_like(&first);
-    let mut log = Log { session: Session::new(name), number: 1, offset: 0 };
-    log.feed(&first, &sieve.find_all(&first));
-    let log =
-        relay::for_each_block(blocks, log, |block| sieve.find_all(block), |log, block, cues| log.feed(block, cues))?;
-    Ok(log.session.finish())
+    Log::new(name, &first, &sieve).finish(&sieve, blocks)
+}
+
+/// The same for a regular file. Most of a large one is mapped, since copying it would take a third of the time.
+pub(crate) fn read_file(mut file: File, name: &str) -> io::Result<Vec<Crash>> {
+    file.rewind()?;
+    let mut mapped = Mapped::new(&file);
+    let Some(first) = mapped.next() else { return read(file, name) };
+    let sieve = Sieve::for_text_like(&first);
+    let log = Log::new(name, &first, &sieve);
+    drop(first);
+    let log = log.feed_all(&sieve, |_| Ok(mapped.next()))?;
+    file.seek(SeekFrom::Start(mapped.offset))?;
+    log.finish(&sieve, Blocks::new(file))
 }
 
 fn read_paste(text: &str, name: &str) -> Vec<Crash> {
@@ -63,6 +74,24 @@ struct Log {
 }
 
 impl Log {
+    fn new(name: &str, first: &[u8], sieve: &Sieve) -> Self {
+        let mut log = Self { session: Session::new(name), number: 1, offset: 0 };
+        log.feed(first, &sieve.find_all(first));
+        log
+    }
+
+    fn feed_all<Block: AsRef<[u8]>>(
+        self,
+        sieve: &Sieve,
+        next: impl FnMut(Option<Block>) -> io::Result<Option<Block>> + Send,
+    ) -> io::Result<Self> {
+        relay::for_each_block(next, self, |block| sieve.find_all(block), |log, block, cues| log.feed(block, cues))
+    }
+
+    fn finish(self, sieve: &Sieve, mut rest: Blocks<impl Read + Send>) -> io::Result<Vec<Crash>> {
+        Ok(self.feed_all(sieve, |spare| rest.next(spare.unwrap_or_default()))?.session.finish())
+    }
+
     fn feed(&mut self, text: &[u8], cues: &[usize]) {
         let cues_from = |start: usize| &cues[cues.partition_point(|&cue| cue < start)..];
         let mut start = 0;

@@ -19,7 +19,7 @@ pub(crate) const SHORTEST_LONG_CUE: usize = WORD + STRIDE - 1;
 /// Every shorter opening cue holds one of these. A SIMD search runs at full speed for up to eight, if their first three
 /// bytes are rare.
 const SHORT_MARKS: [&str; 8] = ["SIG", "Killed", "Abort", "Bus error", "panic: ", "xe, ", "[BUG] ", "ASSERT"];
-const SLOT_BITS: u32 = 18;
+const SLOT_BITS: u32 = 17;
 
 /// The places at which keys can start, that are dismissed together.
 const RUN: usize = 8 * STRIDE;
@@ -113,19 +113,23 @@ impl Sieve {
     }
 
     /// Calls `examine` with each place at which a key may start.
+    #[inline(never)]
     fn sift(&self, page: &[u8; PAGE + MARGIN], mut examine: impl FnMut(usize)) {
-        let slots = &*self.slots;
-        let marks = |run: usize| -> [u8; RUN / STRIDE] {
-            let word = |index: usize| page[run * RUN + index * STRIDE + STRIDE - 1..].first_chunk();
-            std::array::from_fn(|index| word(index).map_or(0, |word| slots[slot(word)]))
-        };
         // Which runs are marked could not be predicted, so they are gathered without a branch.
-        let is_marked = |run| marks(run).into_iter().fold(0, |any, mark| any | mark) != 0;
+        let is_marked = |run| self.marks(page, run).fold(0, |any, mark| any | mark) != 0;
         let marked = (0..PAGE / RUN).rfold(0, |later, run| 2 * later + u64::from(is_marked(run)));
         for run in ones(marked) {
-            let places = marks(run).into_iter().rfold(0, |later, mark| later << STRIDE | u64::from(mark));
+            let places = self.marks(page, run).rfold(0, |later, mark| later << STRIDE | u64::from(mark));
             ones(places).for_each(|place| examine(run * RUN + place));
         }
+    }
+
+    /// What the slots say of each word of a run.
+    #[inline(always)]
+    fn marks(&self, page: &[u8; PAGE + MARGIN], run: usize) -> impl DoubleEndedIterator<Item = u8> {
+        let (slots, run) = (&*self.slots, &page[run * RUN..][..RUN + MARGIN]);
+        (1..RUN / STRIDE + 1)
+            .map(move |count| run[count * STRIDE - 1..].first_chunk().map_or(0, |word| slots[slot(word)]))
     }
 
     /// The start of a cue whose key is at `place`.

@@ -1,5 +1,7 @@
 //! Damaged, endless and repetitive input.
 
+use std::io::Write;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use whycrash_model::Signal;
@@ -26,6 +28,39 @@ fn a_crash_is_found_in_an_endless_line() {
 fn lines_are_counted_through_what_is_skipped() {
     let found = crashes(format!("{}{TRAP}\n", "a line of no interest at all\n".repeat(30_000)));
     assert_eq!(found[0].fault.signal.as_ref().unwrap().source, "log:30001");
+}
+
+#[test]
+fn a_large_file_is_read_whole_across_its_windows() {
+    let (mut text, mut lines, filler) = (Vec::new(), Vec::new(), "a line of no interest at all, ".repeat(9) + "\n");
+    for number in 1..=34 {
+        let room = (number << 20) - 60 - text.len();
+        text.extend(&filler.repeat(room / filler.len() + 1).as_bytes()[..room]);
+        lines.push(format!("log:{}", bytecount::count(&text, b'\n') + 2));
+        let report = "Program received signal SIGSEGV, Segmentation fault.\n#0  0x00401000 in work";
+        text.extend(format!("\n{report}_{number} () at app.c:{number}\n").bytes());
+    }
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&text).unwrap();
+    let found = whycrash_text::read_file(file, "log").unwrap();
+    let sources: Vec<_> = found.iter().map(|crash| crash.fault.signal.clone().unwrap().source).collect();
+    assert_eq!(sources, lines);
+    assert!(found.iter().all(|crash| crash.threads[0].frames.len() == 1));
+}
+
+#[test]
+fn a_large_file_with_a_byte_order_mark_is_decoded() {
+    let text = format!("\u{feff}{TRAP}\n{}", ("~".repeat(999) + "\n").repeat(9000));
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    assert_eq!(whycrash_text::read_file(file, "log").unwrap()[0].fault.signal.as_ref().unwrap().value, Signal::Ill);
+}
+
+#[test]
+fn a_large_file_is_read_on_past_an_endless_line() {
+    let mut file = tempfile::tempfile().unwrap();
+    write!(file, "{}{}\n{TRAP}\n", "a line\n".repeat(100_000), "~".repeat(17 << 20)).unwrap();
+    assert_eq!(whycrash_text::read_file(file, "log").unwrap()[0].fault.signal.as_ref().unwrap().source, "log:100002");
 }
 
 #[test]

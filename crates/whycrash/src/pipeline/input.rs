@@ -143,7 +143,12 @@ impl Evidence {
         } else {
             // A rotated log can start with zeros, but a device can go on with them for ever.
             let searched = if is_text(&head) || path.is_some() { u64::MAX } else { LONGEST_BINARY_STREAM };
-            match whycrash_text::read(whole.take(searched), name).map_err(unreadable)? {
+            // The files of /proc claim to be empty, and some can be read only once.
+            let pieces = match path.filter(|_| compression.is_none() && stored_size > Some(0)) {
+                Some(path) => File::open(path).and_then(|file| whycrash_text::read_file(file, name)),
+                None => whycrash_text::read(whole.take(searched), name),
+            };
+            match pieces.map_err(unreadable)? {
                 pieces if !is_text(&head) && !pieces.iter().any(Crash::is_crash) => {
                     foreign("neither text, nor a core or minidump")
                 }
