@@ -167,7 +167,7 @@ impl News {
 
 /// Whether `link` mentions a file in which Linux lists the features.
 fn names_feature_file(program: &Program<'_>, link: &Link) -> bool {
-    let To::Data(Access::Address, address) = link.to else { return false };
+    let To::Data(Access::Address, address) = link.to() else { return false };
     let (text, has_hwcap) = (program.image.bytes_at(address), program.image.arch != Arch::X86_64);
     text.starts_with(b"/proc/cpuinfo") || (has_hwcap && text.starts_with(b"/proc/self/auxv"))
 }

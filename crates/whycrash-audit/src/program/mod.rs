@@ -3,6 +3,7 @@
 mod blocks;
 mod callers;
 mod link;
+mod linker;
 mod neighbours;
 mod scan;
 mod stretches;
@@ -12,6 +13,7 @@ use std::ops::Range;
 
 pub use blocks::{Blocks, Dominators};
 pub use callers::FAR;
+pub use link::{Callee, Link, To};
 use neighbours::Neighbours;
 use rustc_hash::FxHashSet;
 pub use stretches::{Stretch, stretches};
@@ -34,39 +36,6 @@ pub struct Function {
     links: Range<u32>,
     pub traits: Traits,
     pub features: FeatureSet,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Callee {
-    Local(FunctionId),
-    Import(u32),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum To {
-    Call(Callee),
-    Jump(Callee),
-    /// It takes the address of a function.
-    Takes(FunctionId),
-    Data(Access, u64),
-    ImportedData(u32),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Link {
-    /// The instruction's distance from the start of its function.
-    pub site: u32,
-    pub to: To,
-}
-
-impl Link {
-    pub fn callee(&self) -> Option<Callee> {
-        if let To::Call(callee) | To::Jump(callee) = self.to { Some(callee) } else { None }
-    }
-
-    pub fn local_callee(&self) -> Option<FunctionId> {
-        if let Some(Callee::Local(id)) = self.callee() { Some(id) } else { None }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +62,7 @@ pub struct Program<'a> {
 
 impl<'a> Program<'a> {
     pub fn new(image: &'a Image<'a>) -> Self {
-        link::link(image, sweep::Sweep::new(image))
+        linker::link(image, sweep::Sweep::new(image))
     }
 
     pub fn ids(&self) -> Range<FunctionId> {
@@ -161,7 +130,7 @@ impl<'a> Program<'a> {
             return false;
         }
         let jumps =
-            self.links(id).iter().filter_map(|link| if let To::Jump(callee) = link.to { Some(callee) } else { None });
+            self.links(id).iter().filter_map(|link| if let To::Jump(callee) = link.to() { Some(callee) } else { None });
         jumps.enumerate().all(|(count, callee)| count < MOST_JUMPS && self.never_returns_within(callee, depth - 1))
     }
 

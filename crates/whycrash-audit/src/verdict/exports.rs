@@ -79,7 +79,7 @@ impl Exports {
                 let is_closed =
                     |link: &Link| guards.checked(id, program.function(id).start + u64::from(link.site)).is_none();
                 let is_aware = guards.gates(id).is_some();
-                picked.extend(program.links(id).iter().filter_map(|link| match link.to {
+                picked.extend(program.links(id).iter().filter_map(|link| match link.to() {
                     To::Takes(taken) => Some(taken),
                     _ => link.local_callee().filter(|_| is_aware && is_closed(link)),
                 }));

@@ -12,7 +12,7 @@ const MOST_WRAPPERS: usize = 3;
 pub fn is_behind_table(context: &Context<'_>, walk: &Walk, id: FunctionId) -> bool {
     let program = context.program;
     let lists = |link: &Link, entry: FunctionId| {
-        let To::Data(Access::Address, table) = link.to else { return false };
+        let To::Data(Access::Address, table) = link.to() else { return false };
         let pointers = program.image.pointers_in(table..context.table_end(table));
         pointers.iter().any(|pointer| program.function_behind(pointer) == Some(entry))
     };

@@ -160,7 +160,7 @@ impl<'a> Context<'a> {
     /// Whether a check leads to `id`: one closes a link to it or to a function that calls it, or picks its address.
     pub fn is_behind_check(&self, id: FunctionId) -> bool {
         let distances = self.program.distances(|other| other == id);
-        let leads_there = |checker: FunctionId, link: &Link| match (link.to, link.local_callee()) {
+        let leads_there = |checker: FunctionId, link: &Link| match (link.to(), link.local_callee()) {
             (To::Takes(taken), _) => distances[taken as usize] != FAR && self.guards.gates(checker).is_some(),
             (_, callee) => callee
                 .is_some_and(|callee| distances[callee as usize] <= 2 && self.gate(checker, link, callee).is_none()),
@@ -182,7 +182,7 @@ impl<'a> Context<'a> {
                 .links(id)
                 .iter()
                 .filter(move |link| !is_hook || gates.at(start + u64::from(link.site)).is_none());
-            links.map(|link| link.to).filter(|to| matches!(to, To::Takes(_) | To::Data(Access::Address, _)))
+            links.map(|link| link.to()).filter(|to| matches!(to, To::Takes(_) | To::Data(Access::Address, _)))
         })
     }
 
@@ -192,7 +192,9 @@ impl<'a> Context<'a> {
             let (program, image) = (self.program, self.program.image);
             let links = program.ids().flat_map(|id| program.links(id));
             let mut starts: Vec<u64> = links
-                .filter_map(|link| if let To::Data(Access::Address, address) = link.to { Some(address) } else { None })
+                .filter_map(
+                    |link| if let To::Data(Access::Address, address) = link.to() { Some(address) } else { None },
+                )
                 .collect();
             starts.extend(image.pointers.iter().filter_map(|pointer| {
                 if let Target::Address(address) = pointer.target { Some(address) } else { None }

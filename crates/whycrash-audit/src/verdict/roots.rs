@@ -39,8 +39,10 @@ fn main(program: &Program<'_>) -> Option<FunctionId> {
     // musl's stub passes control to a second one.
     let stubs = std::iter::successors(Some(entry), |&id| program.links(id).iter().find_map(|link| link.local_callee()));
     let taken = |id| {
-        let taken =
-            program.links(id).iter().filter_map(|link| if let To::Takes(taken) = link.to { Some(taken) } else { None });
+        let taken = program
+            .links(id)
+            .iter()
+            .filter_map(|link| if let To::Takes(taken) = link.to() { Some(taken) } else { None });
         let mut taken = taken.filter(|&taken| !program.image.initialisers.contains(&program.function(taken).start));
         if program.image.arch == whycrash_isa::Arch::Aarch64 && id == entry { taken.next() } else { taken.next_back() }
     };
@@ -65,7 +67,7 @@ fn windows_constructors(program: &Program<'_>) -> Vec<u64> {
     };
     let calls = program.ids().flat_map(|id| program.links(id).windows(3));
     let mut tables: Vec<_> = calls
-        .filter_map(|links| match [links[0].to, links[1].to, links[2].to] {
+        .filter_map(|links| match [links[0].to(), links[1].to(), links[2].to()] {
             [To::Data(Access::Address, end), To::Data(Access::Address, start), To::Call(_)]
                 if links[2].site - links[0].site <= LONGEST_CALL =>
             {
@@ -108,7 +110,7 @@ pub fn python_entries(program: &Program<'_>) -> PythonEntries {
     }
     let definitions = hooks.iter().flat_map(|&id| program.links(id).iter().take(8));
     for definition in definitions
-        .filter_map(|link| if let To::Data(Access::Address, address) = link.to { Some(address) } else { None })
+        .filter_map(|link| if let To::Data(Access::Address, address) = link.to() { Some(address) } else { None })
     {
         let slots = address_at(image, definition + SLOTS)
             .into_iter()

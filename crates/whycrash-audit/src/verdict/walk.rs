@@ -125,7 +125,7 @@ impl Walker<'_> {
             gates.is_some_and(|gates| gates.tests_cpu) || (visit.root == Root::Resolver && visit.from.is_none());
         let pointers = if chooses { Pointers::None } else { self.pointers };
         for (index, link) in program.links(id).iter().enumerate() {
-            match (link.to, link.local_callee()) {
+            match (link.to(), link.local_callee()) {
                 (_, Some(callee)) if self.pointers != Pointers::None || context.distances[callee as usize] != FAR => {
                     self.follow(id, link, callee, onward)
                 }

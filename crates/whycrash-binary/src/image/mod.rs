@@ -340,8 +340,12 @@ impl<'data> Image<'data> {
 
 /// Of two with one start, the longer is kept. Parts that are in order already are only merged.
 fn sort_functions(functions: &mut Vec<DeclaredFunction>) {
-    functions.sort_by_key(|function| u128::from(function.start) << 64 | u128::from(!function.size));
-    functions.dedup_by_key(|function| function.start);
+    functions.sort_by_key(|function| function.start);
+    functions.dedup_by(|later, earlier| {
+        let is_same = later.start == earlier.start;
+        earlier.size = if is_same { earlier.size.max(later.size) } else { earlier.size };
+        is_same
+    });
 }
 
 #[inline]

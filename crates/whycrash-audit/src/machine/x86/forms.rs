@@ -1,6 +1,6 @@
 //! What all instructions of one form share, in a table, so that the sweep has little left to work out for each.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use iced_x86::{Code, CodeSize, EncodingKind, FlowControl, Instruction, Mnemonic, Register};
 use whycrash_isa::{FeatureSet, x86};
@@ -16,11 +16,8 @@ static ROUTINE: LazyLock<Vec<&str>> = LazyLock::new(|| {
         .collect()
 });
 
-/// By [`Code`].
-pub static FORMS: LazyLock<Vec<Form>> = LazyLock::new(|| {
-    let deliberate: Vec<bool> = Mnemonic::values().map(is_deliberate).collect();
-    Code::values().map(|code| Form::new(code, deliberate[code.mnemonic() as usize])).collect()
-});
+/// By [`Code`]. A program uses few of the thousands.
+static FORMS: LazyLock<Vec<OnceLock<Box<Form>>>> = LazyLock::new(|| Code::values().map(|_| OnceLock::new()).collect());
 
 pub struct Form {
     pub features: FeatureSet,
@@ -68,12 +65,17 @@ fn traits_of(mnemonic: Mnemonic) -> Traits {
 }
 
 impl Form {
-    fn new(code: Code, deliberate: bool) -> Self {
+    pub fn of(code: Code) -> &'static Self {
+        FORMS[code as usize].get_or_init(|| Box::new(Self::new(code)))
+    }
+
+    fn new(code: Code) -> Self {
         let mut instruction = Instruction::default();
         instruction.set_code(code);
         instruction.set_code_size(CodeSize::Code64);
         let features = x86::required_features(&instruction) | x86::misread_without(&instruction);
-        let work = if deliberate && !features.is_empty() { Traits::DELIBERATE } else { Traits::empty() };
+        let work =
+            if !features.is_empty() && is_deliberate(code.mnemonic()) { Traits::DELIBERATE } else { Traits::empty() };
         let vector = if code.encoding() == EncodingKind::Legacy { Traits::OLD_VECTOR } else { Traits::NEW_VECTOR };
         Self {
             features,

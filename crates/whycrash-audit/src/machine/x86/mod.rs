@@ -8,7 +8,7 @@ mod skim;
 
 use std::ops::Range;
 
-use forms::{FORMS, Form};
+use forms::Form;
 use iced_x86::{DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use lanes::Lanes;
 use whycrash_binary::image::{Format, Image};
@@ -33,7 +33,6 @@ pub struct X86<'data> {
     /// The latest that was decoded.
     instruction: Instruction,
     numbers: Numbers,
-    forms: &'static [Form],
     lanes: Option<Box<Lanes<'data>>>,
     information: Option<InstructionInfoFactory>,
 }
@@ -67,7 +66,6 @@ impl<'data> X86<'data> {
             latest: start,
             instruction: Instruction::default(),
             numbers,
-            forms: &FORMS,
             lanes: None,
             information: None,
         }
@@ -121,7 +119,7 @@ impl<'data> X86<'data> {
             let step = Step::from_tables(Arch::X86_64, address, bytes);
             return if step.flow == Flow::Next { Step { flow: Flow::Unrecognised, ..step } } else { step };
         }
-        let form = &self.forms[instruction.code() as usize];
+        let form = Form::of(instruction.code());
         let (length, flow, features) = (instruction.len() as u8, form.flow(instruction), form.features);
         let mut step = Step { address, length, flow, reference: None, features, traits: form.traits(instruction) };
         if is_implausible(bytes) {
