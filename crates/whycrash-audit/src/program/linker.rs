@@ -19,7 +19,7 @@ struct Linker<'a> {
     image: &'a Image<'a>,
     starts: AddressIndex,
     /// The fixed pointer that each stub jumps through.
-    stubs: FxHashMap<FunctionId, &'a Pointer>,
+    stubs: FxHashMap<FunctionId, Pointer>,
 }
 
 /// What becomes of one batch of mentions.
@@ -122,7 +122,7 @@ impl Linker<'_> {
         }
     }
 
-    fn through(&self, pointer: &Pointer) -> Option<Callee> {
+    fn through(&self, pointer: Pointer) -> Option<Callee> {
         match pointer.target {
             Target::Address(address) => self.starts.find(address).map(Callee::Local),
             Target::Import(import) => Some(Callee::Import(import)),
@@ -134,7 +134,7 @@ impl Linker<'_> {
         let local_entry =
             || self.starts.find(address.wrapping_sub(LOCAL_ENTRY)).filter(|_| self.image.arch == Arch::Ppc64le);
         let id = self.starts.find(address).or_else(local_entry)?;
-        self.stubs.get(&id).map_or(Some(Callee::Local(id)), |pointer| self.through(pointer))
+        self.stubs.get(&id).map_or(Some(Callee::Local(id)), |&pointer| self.through(pointer))
     }
 
     fn data(&self, access: Access, address: u64) -> Option<To> {
@@ -145,8 +145,8 @@ impl Linker<'_> {
         let pointer =
             (access == Access::Read && address.is_multiple_of(8)).then(|| self.image.pointer_at(address)).flatten();
         match pointer {
-            Some(&Pointer { target: Target::Address(target), fixed: true, .. }) => self.data(Access::Address, target),
-            Some(&Pointer { target: Target::Import(import), .. }) => Some(To::ImportedData(import)),
+            Some(Pointer { target: Target::Address(target), fixed: true, .. }) => self.data(Access::Address, target),
+            Some(Pointer { target: Target::Import(import), .. }) => Some(To::ImportedData(import)),
             _ => (writable || access == Access::Address || pointer.is_some()).then_some(To::Data(access, address)),
         }
     }

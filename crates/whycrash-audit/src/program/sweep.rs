@@ -119,7 +119,7 @@ impl Sweep {
         };
         let believed = self.found.par_iter().filter(|found| !is_doubtful(found));
         let mut reached: Vec<u64> = believed.flat_map_iter(into_doubtful).collect();
-        let relocated = image.pointers.iter().filter(|_| !image.position_dependent);
+        let relocated = if image.position_dependent { &[] } else { image.pointers() }.iter();
         reached.extend(
             relocated.filter_map(
                 |pointer| {

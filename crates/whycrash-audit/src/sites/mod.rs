@@ -152,10 +152,11 @@ impl DataUses {
             sorted(all.filter(|(_, access)| (*access == Access::Address) == is_taken).map(|found| found.0).collect())
         };
         let needs_pointers = zones.iter().flat_map(|zone| &zone.guesses).any(|guess| guess.gap_start.is_some());
-        let targets = image.pointers.iter().take_while(|_| needs_pointers).filter_map(|pointer| match pointer.target {
-            Target::Address(address) => image.code_at(address).map(|_| address),
-            _ => None,
-        });
+        let targets =
+            if needs_pointers { image.pointers() } else { &[] }.iter().filter_map(|pointer| match pointer.target {
+                Target::Address(address) => image.code_at(address).map(|_| address),
+                _ => None,
+            });
         Self { read: references(false), taken: references(true), pointed_at: sorted(targets.collect()) }
     }
 

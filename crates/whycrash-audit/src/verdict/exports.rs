@@ -72,7 +72,7 @@ impl Exports {
         let (program, guards) = (context.program, &context.guards);
         let find = || {
             let mut picked = FxHashSet::default();
-            for pointer in program.image.pointers.iter().filter(|pointer| !program.is_linkage_slot(pointer)) {
+            for pointer in program.image.pointers().iter().filter(|pointer| !program.is_linkage_slot(pointer)) {
                 picked.extend(program.function_behind(pointer));
             }
             for id in program.ids() {

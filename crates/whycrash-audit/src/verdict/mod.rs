@@ -196,14 +196,14 @@ impl<'a> Context<'a> {
                     |link| if let To::Data(Access::Address, address) = link.to() { Some(address) } else { None },
                 )
                 .collect();
-            starts.extend(image.pointers.iter().filter_map(|pointer| {
+            starts.extend(image.pointers().iter().filter_map(|pointer| {
                 if let Target::Address(address) = pointer.target { Some(address) } else { None }
             }));
             starts.extend(image.segments.iter().map(|segment| segment.addresses.end));
             let slots = image
-                .pointers
+                .pointers()
                 .first()
-                .zip(image.pointers.last())
+                .zip(image.pointers().last())
                 .map_or(0..0, |(first, last)| first.slot..last.slot + 1);
             starts.retain(|start| slots.contains(start) && image.code_at(*start).is_none());
             starts.par_sort_unstable();

@@ -87,7 +87,7 @@ fn address_at(image: &Image<'_>, slot: u64) -> Option<u64> {
 }
 
 fn function_at(program: &Program<'_>, slot: u64) -> Option<FunctionId> {
-    program.function_behind(program.image.pointer_at(slot)?)
+    program.function_behind(&program.image.pointer_at(slot)?)
 }
 
 /// What Python calls through a module's tables, with no check of its own.
@@ -123,8 +123,12 @@ pub fn python_entries(program: &Program<'_>) -> PythonEntries {
     }
     let follows_name =
         |pair: &&[Pointer]| pair[0].slot + 8 == pair[1].slot && is_method(image, pair[0].target, pair[1].slot);
-    entries.methods =
-        image.pointers.windows(2).filter(follows_name).filter_map(|pair| function_at(program, pair[1].slot)).collect();
+    entries.methods = image
+        .pointers()
+        .windows(2)
+        .filter(follows_name)
+        .filter_map(|pair| function_at(program, pair[1].slot))
+        .collect();
     entries
 }
 

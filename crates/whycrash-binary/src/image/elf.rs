@@ -2,36 +2,35 @@
 
 use std::ops::Range;
 
-use gimli::UnwindSection;
+use gimli::{Reader as _, Section, UnwindSection};
 use object::elf::{self, Dyn64, DynamicTag, FileHeader64, Rela64, Relr64, Sym64};
 use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader, Rela, RelrIterator, SectionHeader, Sym};
 use object::{Endianness, Object, ObjectSection, Pod, SectionKind};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use whycrash_isa::Arch;
 
-use super::{AddressIndex, DeclaredFunction, Export, Format, Image, ImageError, Pointer, Target, sort_functions};
+use super::{AddressIndex, DeclaredFunction, Export, Format, Image, ImageError, Target, sort_functions};
+
+/// Fewer entries of a table are not worth a thread.
+const ENTRIES_IN_PART: usize = 4096;
 
 struct Reader<'data> {
     image: Image<'data>,
     file: ElfFile64<'data>,
     endian: Endianness,
     dynamic: &'data [Dyn64<Endianness>],
-    /// Writable ranges that only the loader writes.
-    constant: Vec<Range<u64>>,
-}
-
-struct Symbols<'data> {
-    functions: Vec<DeclaredFunction>,
-    exports: Vec<Export<'data>>,
-    resolvers: Vec<u64>,
 }
 
 pub(super) fn read(data: &[u8]) -> Result<Image<'_>, ImageError> {
-    // The functions and the pointers take about as long, and a second reader lets two threads find them.
+    // A second reader lets the functions be found beside the rest.
     let (mut reader, second) = (Reader::new(data)?, Reader::new(data)?);
-    let (symbols, ()) = rayon::join(|| second.symbols(second.unwound_functions()), || reader.read_pointers());
-    let image = &mut reader.image;
-    (image.functions, image.exports) = (symbols.functions, symbols.exports);
-    image.resolvers.extend(symbols.resolvers);
+    let read_rest = || {
+        reader.read_exports();
+        reader.read_pointers();
+    };
+    let (functions, ()) = rayon::join(|| second.with_symbols(second.unwound_functions()), read_rest);
+    reader.image.functions = functions;
     reader.read_start_up();
     Ok(reader.image)
 }
@@ -47,7 +46,7 @@ impl<'data> Reader<'data> {
         if file.section_by_name(".text").is_some_and(|text| text.kind() == SectionKind::UninitializedData) {
             return Err(ImageError::NotLoadable("it holds only debug information"));
         }
-        let mut reader = Self { image, file, endian, dynamic: &[], constant: Vec::new() };
+        let mut reader = Self { image, file, endian, dynamic: &[] };
         reader.image.position_dependent = kind == elf::ET_EXEC;
         reader.read_segments()?;
         Ok(reader)
@@ -86,14 +85,15 @@ impl<'data> Reader<'data> {
                     self.image.map(address, size, header.file_range(endian), flags.contains(elf::PF_W))?;
                     executable.extend(flags.contains(elf::PF_X).then_some((address, size)));
                 }
-                elf::PT_GNU_RELRO if self.constant.is_empty() => {
-                    self.constant.push(address..address.saturating_add(size))
+                elf::PT_GNU_RELRO if self.image.pointers.constant.is_empty() => {
+                    self.image.pointers.constant.push(address..address.saturating_add(size))
                 }
                 elf::PT_DYNAMIC => self.dynamic = header.dynamic(endian, self.image.data)?.unwrap_or_default(),
                 _ => {}
             }
         }
-        self.constant.extend([".got", ".got.plt"].map(|name| self.section(name)).into_iter().flatten());
+        let offset_tables = [".got", ".got.plt"].map(|name| self.section(name));
+        self.image.pointers.constant.extend(offset_tables.into_iter().flatten());
         self.image.base =
             self.image.segments.first().map_or(0, |first| first.addresses.start.saturating_sub(first.file_offset));
         for section in self.file.elf_section_table().iter() {
@@ -127,21 +127,24 @@ impl<'data> Reader<'data> {
         // One entry spans all the stubs of such a section, though each is a function.
         let stubs: Vec<_> =
             [".plt", ".plt.got", ".plt.sec", ".iplt"].iter().filter_map(|name| self.section(name)).collect();
-        let mut common_entries = rustc_hash::FxHashMap::default();
-        let (mut entries, mut functions) = (table.entries(&bases), Vec::new());
-        while let Ok(Some(entry)) = entries.next() {
-            let gimli::CieOrFde::Fde(partial) = entry else { continue };
-            let parsed = partial.parse(|table, bases, offset| {
+        let mut rest = *table.reader();
+        let next_offset = || {
+            let offset = rest.offset_from(*table.reader());
+            let (length, _) = rest.read_initial_length().ok().filter(|(length, _)| *length > 0)?;
+            rest.skip(length).ok().map(|()| gimli::EhFrameOffset(offset))
+        };
+        let offsets: Vec<_> = std::iter::from_fn(next_offset).collect();
+        let function = |common_entries: &mut FxHashMap<_, gimli::Result<_>>, offset| {
+            let entry = table.fde_from_offset(&bases, offset, |table, bases, offset| {
                 common_entries.entry(offset.0).or_insert_with(|| table.cie_from_offset(bases, offset)).clone()
             });
             // A signal trampoline's entry starts one byte before its code.
-            if let Ok(entry) = parsed
-                && !entry.is_signal_trampoline()
-                && !stubs.iter().any(|range| range.contains(&entry.initial_address()))
-            {
-                functions.push(DeclaredFunction { start: entry.initial_address(), size: entry.len() });
-            }
-        }
+            let entry = entry.ok().filter(|entry| !entry.is_signal_trampoline())?;
+            let (start, size) = (entry.initial_address(), entry.len());
+            (!stubs.iter().any(|range| range.contains(&start))).then_some(DeclaredFunction { start, size })
+        };
+        let offsets = offsets.into_par_iter().with_min_len(ENTRIES_IN_PART);
+        let mut functions: Vec<_> = offsets.map_init(FxHashMap::default, function).flatten_iter().collect();
         sort_functions(&mut functions);
         functions
     }
@@ -158,45 +161,47 @@ impl<'data> Reader<'data> {
         self.array(start, others.filter_map(|other| other.checked_sub(start?)).filter(|&size| size > 0).min())
     }
 
-    /// Adds to `unwound` the functions that only the symbols declare, or that they declare longer.
-    fn symbols(&self, unwound: Vec<DeclaredFunction>) -> Symbols<'data> {
-        let (endian, strings) = (self.endian, self.string_bytes());
-        let declared = |symbol: &Sym64<Endianness>| {
-            (matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && !symbol.is_undefined(endian))
-                .then(|| DeclaredFunction { start: symbol.st_value(endian), size: symbol.st_size(endian) })
-        };
-        let starts = AddressIndex::new(unwound.iter().map(|function| function.start).collect());
+    fn declared(&self, symbol: &Sym64<Endianness>) -> Option<DeclaredFunction> {
+        (matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && !symbol.is_undefined(self.endian))
+            .then(|| DeclaredFunction { start: symbol.st_value(self.endian), size: symbol.st_size(self.endian) })
+    }
+
+    /// Adds to `functions` those that only the symbols declare, or that they declare longer.
+    fn with_symbols(&self, mut functions: Vec<DeclaredFunction>) -> Vec<DeclaredFunction> {
+        let starts = AddressIndex::new(functions.iter().map(|function| function.start).collect());
         let is_news = |function: &DeclaredFunction| {
-            starts.find(function.start).is_none_or(|index| unwound[index as usize].size < function.size)
+            starts.find(function.start).is_none_or(|index| functions[index as usize].size < function.size)
         };
-        let all = self.file.elf_symbol_table().symbols().iter().chain(self.dynamic_symbols());
-        let mut further = all.filter_map(declared).filter(is_news).collect();
-        let mut found = Symbols { functions: unwound, exports: Vec::new(), resolvers: Vec::new() };
-        found.functions.append(&mut further);
-        sort_functions(&mut found.functions);
-        found.exports.reserve(self.dynamic_symbols().len());
-        for symbol in self.dynamic_symbols() {
-            let Some(function) = declared(symbol) else { continue };
+        let all = self.file.elf_symbol_table().symbols().par_iter().chain(self.dynamic_symbols());
+        let all = all.with_min_len(ENTRIES_IN_PART).filter_map(|symbol| self.declared(symbol));
+        let mut further = all.filter(is_news).collect();
+        functions.append(&mut further);
+        sort_functions(&mut functions);
+        functions
+    }
+
+    fn read_exports(&mut self) {
+        let (symbols, strings) = (self.dynamic_symbols(), self.string_bytes());
+        self.image.exports.reserve(symbols.len());
+        for symbol in symbols {
+            let Some(function) = self.declared(symbol) else { continue };
             if symbol.st_type() == elf::STT_GNU_IFUNC {
-                found.resolvers.push(function.start);
+                self.image.resolvers.push(function.start);
             } else if !symbol.is_local()
-                && let Some(name) = strings.get(symbol.st_name(endian) as usize..)
+                && let Some(name) = strings.get(symbol.st_name(self.endian) as usize..)
             {
-                found.exports.push(Export { name, address: function.start });
+                self.image.exports.push(Export { name, address: function.start });
             }
         }
-        found
     }
 
     fn add_pointer(&mut self, slot: u64, target: Target) {
-        let writable = self.image.segment_at(slot).is_some_and(|segment| segment.writable);
-        let fixed = !writable || self.constant.iter().any(|range| range.contains(&slot));
-        self.image.pointers.push(Pointer { slot, target, fixed });
+        self.image.pointers.listed.push(self.image.pointer(slot, target));
     }
 
     fn read_pointers(&mut self) {
         self.read_relocations();
-        self.read_pointers_by_value();
+        self.image.pointers.unlisted = self.data_with_unlisted_pointers();
         self.image.sort_pointers();
     }
 
@@ -265,11 +270,12 @@ impl<'data> Reader<'data> {
         }
     }
 
-    /// Adds the pointers that no relocation lists, since the image cannot move.
-    fn read_pointers_by_value(&mut self) {
+    /// Where pointers may be that no relocation lists, since the image cannot move.
+    fn data_with_unlisted_pointers(&self) -> Vec<Range<u64>> {
+        if !self.image.position_dependent {
+            return Vec::new();
+        }
         let endian = self.endian;
-        let Some(last) = self.image.segments.last().filter(|_| self.image.position_dependent) else { return };
-        let mapped = self.image.base..last.addresses.end;
         let holds_data = |section: &&elf::SectionHeader64<Endianness>| {
             let flags = section.sh_flags(endian);
             matches!(section.sh_type(endian), elf::SHT_PROGBITS | elf::SHT_INIT_ARRAY | elf::SHT_PREINIT_ARRAY)
@@ -283,22 +289,14 @@ impl<'data> Reader<'data> {
             places.extend(writable.map(|segment| (segment.addresses.start, segment.bytes.len() as u64)));
         }
         let unwind_table = self.section(".eh_frame").map(|range| range.start);
-        places.retain(|place| mapped.contains(&place.0) && Some(place.0) != unwind_table);
+        places.retain(|place| self.image.span().contains(&place.0) && Some(place.0) != unwind_table);
         places.sort_unstable();
         places.dedup_by(|later, earlier| later.0 - earlier.0 < earlier.1);
-        let (lowest, span) = (mapped.start, mapped.end - mapped.start);
-        let is_mapped = |word: &object::U64<Endianness>| word.get(endian).wrapping_sub(lowest) < span;
-        for (start, size) in places {
-            let start = start.next_multiple_of(8);
-            let words = self.array::<object::U64<Endianness>>(Some(start), Some(size));
-            // Pointers are rare, so a whole cache line is tested without a branch.
-            for (start, line) in (start..).step_by(64).zip(words.chunks(8)) {
-                if line.iter().fold(false, |any, word| any | is_mapped(word)) {
-                    let found = (start..).step_by(8).zip(line).filter(|(_, word)| is_mapped(word));
-                    found.for_each(|(slot, word)| self.add_pointer(slot, Target::Address(word.get(endian))));
-                }
-            }
-        }
+        let whole_words = |(start, size): (u64, u64)| {
+            let first = start.next_multiple_of(8);
+            first..first + size.saturating_sub(first - start).min(self.image.bytes_at(first).len() as u64) / 8 * 8
+        };
+        places.into_iter().map(whole_words).filter(|words| !words.is_empty()).collect()
     }
 
     fn read_start_up(&mut self) {

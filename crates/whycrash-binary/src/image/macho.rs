@@ -128,19 +128,19 @@ impl<'data> Reader<'data> {
 
     /// The address of a fixup. One short opcode can ask for any number of them, so they run out.
     fn slot(&self, segment: usize, offset: u64) -> Option<u64> {
-        let has_room = self.image.pointers.len() < self.image.data.len() / 4;
+        let has_room = self.image.pointers.listed.len() < self.image.data.len() / 4;
         self.segments.get(segment).filter(|_| has_room)?.0.checked_add(offset)
     }
 
     fn rebase(&mut self, slot: u64, address: u64) {
         let fixed = self.image.segment_at(slot).is_some_and(|segment| !segment.writable);
-        self.image.pointers.push(Pointer { slot, target: Target::Address(address), fixed });
+        self.image.pointers.listed.push(Pointer { slot, target: Target::Address(address), fixed });
     }
 
     fn bind(&mut self, slot: u64, name: &'data [u8], addend: i64) {
         match self.defined.get(name) {
             Some(address) => {
-                self.image.pointers.push(Pointer {
+                self.image.pointers.listed.push(Pointer {
                     slot,
                     target: Target::Address(address.wrapping_add_signed(addend)),
                     fixed: true,

@@ -7,14 +7,18 @@ mod elf;
 mod index;
 mod macho;
 mod pe;
+mod pointers;
 
 use std::ops::Range;
 
 use object::{Architecture, FileKind, Object, ObjectSymbol, SymbolKind};
+use rayon::slice::ParallelSliceMut;
 use whycrash_isa::Arch;
 
 pub use crate::Format;
 pub use index::AddressIndex;
+use pointers::Pointers;
+pub use pointers::{Pointer, Target};
 
 /// How many leading bytes [`looks_like_image`] needs.
 pub const MAGIC_LENGTH: usize = 8;
@@ -56,28 +60,6 @@ pub struct Segment<'data> {
     pub bytes: &'data [u8],
     /// Whether it is mapped writable.
     pub writable: bool,
-}
-
-/// What a pointer holds once the loader is done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// An address in this image.
-    Address(u64),
-    /// The entry of [`Image::imports`] with this index.
-    Import(u32),
-    /// Whatever a resolver (IFUNC) returns.
-    Resolved,
-}
-
-/// A pointer in the image's data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pointer {
-    /// Where it is.
-    pub slot: u64,
-    /// What it holds.
-    pub target: Target,
-    /// Whether only the loader writes it.
-    pub fixed: bool,
 }
 
 /// A function that the unwind tables, the symbols or the exports declare.
@@ -130,9 +112,7 @@ pub struct Image<'data> {
     pub code: Vec<Range<u64>>,
     /// The declared functions, in order, one for each start.
     pub functions: Vec<DeclaredFunction>,
-    /// The pointers in its data, in order of their slots.
-    pub pointers: Vec<Pointer>,
-    slots: AddressIndex,
+    pointers: Pointers,
     /// The names that it takes from other modules, without the underscore that Mach-O adds.
     pub imports: Vec<&'data [u8]>,
     /// The functions that it offers.
@@ -203,8 +183,7 @@ impl<'data> Image<'data> {
             segments: Vec::new(),
             code: Vec::new(),
             functions: Vec::new(),
-            pointers: Vec::new(),
-            slots: AddressIndex::default(),
+            pointers: Pointers::default(),
             imports: Vec::new(),
             exports: Vec::new(),
             resolvers: Vec::new(),
@@ -238,7 +217,7 @@ impl<'data> Image<'data> {
     }
 
     fn add_import(&mut self, slot: u64, name: &'data [u8]) {
-        self.pointers.push(Pointer { slot, target: Target::Import(self.imports.len() as u32), fixed: true });
+        self.pointers.listed.push(Pointer { slot, target: Target::Import(self.imports.len() as u32), fixed: true });
         self.imports.push(name);
     }
 
@@ -260,21 +239,6 @@ impl<'data> Image<'data> {
         self.code = code;
     }
 
-    /// Each format's reader calls this once it has all pointers. Of two entries for one slot, the earlier wins.
-    fn sort_pointers(&mut self) {
-        self.pointers.retain(|pointer| pointer.slot < ADDRESS_LIMIT);
-        self.pointers.sort_by_key(|pointer| pointer.slot);
-        self.pointers.dedup_by_key(|pointer| pointer.slot);
-        self.slots = AddressIndex::new(self.pointers.iter().map(|pointer| pointer.slot).collect());
-    }
-
-    /// The functions in an array of pointers.
-    fn functions_in(&self, start: u64, size: u64) -> Vec<u64> {
-        let local =
-            |pointer: &Pointer| if let Target::Address(address) = pointer.target { Some(address) } else { None };
-        self.pointers_in(start..start.saturating_add(size)).iter().filter_map(local).collect()
-    }
-
     /// The segment that maps `address`.
     #[inline]
     pub fn segment_at(&self, address: u64) -> Option<&Segment<'data>> {
@@ -291,8 +255,11 @@ impl<'data> Image<'data> {
 
     /// The eight bytes at `address`, before the loader has patched them.
     pub fn word_at(&self, address: u64) -> Option<u64> {
-        let bytes = *self.bytes_at(address).first_chunk()?;
-        Some(if self.arch.is_big_endian() { u64::from_be_bytes(bytes) } else { u64::from_le_bytes(bytes) })
+        self.bytes_at(address).first_chunk().map(|&bytes| self.word_from(bytes))
+    }
+
+    fn word_from(&self, bytes: [u8; 8]) -> u64 {
+        if self.arch.is_big_endian() { u64::from_be_bytes(bytes) } else { u64::from_le_bytes(bytes) }
     }
 
     /// Where `address` is in [`Image::data`].
@@ -304,18 +271,6 @@ impl<'data> Image<'data> {
     #[inline]
     pub fn code_at(&self, address: u64) -> Option<&Range<u64>> {
         range_of(&self.code, address)
-    }
-
-    /// The pointers whose slots start in `slots`.
-    pub fn pointers_in(&self, slots: Range<u64>) -> &[Pointer] {
-        let rest = &self.pointers[self.pointers.partition_point(|pointer| pointer.slot < slots.start)..];
-        &rest[..rest.partition_point(|pointer| pointer.slot < slots.end)]
-    }
-
-    /// The pointer at `slot`.
-    #[inline]
-    pub fn pointer_at(&self, slot: u64) -> Option<&Pointer> {
-        self.slots.find(slot).map(|index| &self.pointers[index as usize])
     }
 
     /// The symbols, as the file spells them, of the functions that start at the sorted addresses `starts`.
@@ -340,7 +295,7 @@ impl<'data> Image<'data> {
 
 /// Of two with one start, the longer is kept. Parts that are in order already are only merged.
 fn sort_functions(functions: &mut Vec<DeclaredFunction>) {
-    functions.sort_by_key(|function| function.start);
+    functions.par_sort_by_key(|function| function.start);
     functions.dedup_by(|later, earlier| {
         let is_same = later.start == earlier.start;
         earlier.size = if is_same { earlier.size.max(later.size) } else { earlier.size };

@@ -107,7 +107,7 @@ fn read_relocations(file: &PeFile64<'_>, image: &mut Image<'_>) -> Result<(), Im
             && let Some(address) = image.word_at(slot)
         {
             // Even read-only slots change: the loader redirects those of Control Flow Guard.
-            image.pointers.push(Pointer { slot, target: Target::Address(address), fixed: false });
+            image.pointers.listed.push(Pointer { slot, target: Target::Address(address), fixed: false });
         }
     }
     image.sort_pointers();

@@ -53,9 +53,9 @@ fn is_implausible(bytes: &[u8]) -> bool {
 
 impl<'data> X86<'data> {
     pub fn new(image: &Image<'data>, start: u64) -> Self {
-        let end = image.segments.last().filter(|_| image.position_dependent).map_or(0, |last| last.addresses.end);
+        let absolute = if image.position_dependent { image.span() } else { 0..0 };
         let table_base = (image.format == Format::Pe).then_some(image.base);
-        Self::over(image.bytes_at(start), start, Numbers { absolute: image.base..end, table_base })
+        Self::over(image.bytes_at(start), start, Numbers { absolute, table_base })
     }
 
     fn over(bytes: &'data [u8], start: u64, numbers: Numbers) -> Self {
