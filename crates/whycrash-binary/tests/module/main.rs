@@ -5,6 +5,7 @@ mod compression;
 mod damage;
 mod demangling;
 mod names;
+mod pointers;
 mod unwinding;
 mod variables;
 mod workshop;

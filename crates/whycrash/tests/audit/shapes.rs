@@ -112,6 +112,14 @@ const TEMPLATE: &str = "void work(void); void report(void) { word = has_avx2(); 
 const GENERATOR: &str = "static FILE *device; FOR(\"rdrnd\") static void draw(void) { unsigned value; word = __builtin_ia32_rdrand32_step(&value); }
     APART static void next(FILE **source) { if (*source) word = getc(*source); else draw(); }
     void api(void) { unsigned a, b, c, d; if (WANTS_DEVICE) device = fopen(\"/dev/urandom\", \"r\"); next(&device); word = 3; }";
+/// The caller holds a checked AVX instruction, and a shift that shows that it was built without BMI2.
+const BMI_VARIANT: &str = "struct context { long size; int fast; }; void work(void);
+    APART struct context *make(void) { struct context *made = malloc(16); made->fast = has_avx2(); return made; }
+    APART void run(struct context *context) { word = word << word; if (CHOSEN) work(); else plain(); word = 5;
+    if (has_avx2()) __asm__ volatile(\"vzeroupper\"); } int main(void) { run(make()); return 0; }";
+const SHIFTING_WORK: &str = "void work(void) { word = word << word; puts(\"working\"); word = 1; }";
+const IN_TABLE: &str = "static void (*volatile table[])(void) = {kernel, plain};
+    int main(int count, char **words) { plain(); table[count - 1](); return 0; }";
 const REPEATED: &str = "struct context { long size; int fast; }; void work(void);
     APART struct context *make(void) { struct context *made = malloc(16); made->fast = has_avx2(); return made; }
     APART void run(struct context *context) { if (context->fast == FAST) { FIRST(); if (word > 100) return; FIRST(); if (word > 200) return;
@@ -190,6 +198,7 @@ const GUARDS: &[Shape] = &[
     guarded("helper of a kernel", TEMPLATE).with("-mavx2 -fvisibility=hidden -DSTEP=numbers*=numbers", WITH_HELPER).flags("-shared -fPIC -DUSER=APART -DTAKEN=0"),
     guarded("generator that chose its source", GENERATOR).flags("-shared -fPIC -DWANTS_DEVICE=({__cpuid(1,a,b,c,d);!(c&bit_RDRND);})"),
     guarded("repeated call behind one test", REPEATED).with("-mavx2", LOUD_WORK).flags("-DFAST=1 -DFIRST=work"),
+    guarded("variant for BMI2", BMI_VARIANT).with("-mbmi2", SHIFTING_WORK).flags("-DCHOSEN=context->fast"),
     guarded("long body behind one test", LONG_BODY).flags("-DFAST=1 -DFIRST=\"vzeroupper\""),
     guarded("kernel or the C library", OR_LIBRARY).flags("-DFAST=1 -DOTHERWISE=memset(context->text,0,size)"),
     guarded("cache behind a pointer", THROUGH_POINTER).flags("-DPLACE=cache"),
@@ -223,8 +232,8 @@ const FAULTS: &[Shape] = &[
         void chosen(void) __attribute__((ifunc(\"pick\"))); int main(void) { chosen(); return 0; }").on("sandybridge"),
     shape("jump table", "may-crash", "unguarded", "int main(int count, char **words) { switch (count) {
         case 1: kernel(); break; case 2: puts(\"2\"); break; case 3: plain(); break; case 4: word = 4; break; case 5: real = 5; break; case 6: exit(6); } return 0; }"),
-    shape("pointer that nothing chooses", "may-crash", "unguarded", "static void (*volatile table[])(void) = {kernel, plain};
-        int main(int count, char **words) { plain(); table[count - 1](); return 0; }"),
+    shape("pointer that nothing chooses", "may-crash", "unguarded", IN_TABLE),
+    shape("the same without relocations", "may-crash", "unguarded", IN_TABLE).flags("-no-pie -fno-pie"),
     shape("thread", "may-crash", "unguarded", "#include <pthread.h>\n APART void report(void) { word = has_avx2(); }
         static void *run(void *unused) { kernel(); return 0; }
         int main(void) { pthread_t thread; puts(\"starting\"); if (pthread_create(&thread, 0, run, 0)) abort(); return pthread_join(thread, 0); }").flags("-pthread"),
@@ -241,6 +250,7 @@ const FAULTS: &[Shape] = &[
     shape("helper of ordinary code", "may-crash", "unguarded", TEMPLATE).with("-mavx2 -fvisibility=hidden -DSTEP=word++", WITH_HELPER).flags("-shared -fPIC -DUSER=APART -DTAKEN=1"),
     shape("generator that never asks", "may-crash", "unguarded", GENERATOR).flags("-shared -fPIC -DWANTS_DEVICE=0"),
     shape("first call far behind a test", "may-crash", "unguarded", REPEATED).with("-mavx2", LOUD_WORK).flags("-DFAST=0 -DFIRST=plain"),
+    shape("variant for BMI2 that nothing chooses", "may-crash", "unguarded", BMI_VARIANT).with("-mbmi2", SHIFTING_WORK).flags("-DCHOSEN=word!=77"),
     shape("first instruction far behind a test", "may-crash", "unguarded", LONG_BODY).flags("-DFAST=0 -DFIRST=\"nop\""),
     shape("kernel or a complaint", "may-crash", "unguarded", OR_LIBRARY).flags("-DFAST=0 -DOTHERWISE=puts(context->text)"),
     shape("other word behind a pointer", "may-crash", "unguarded", THROUGH_POINTER).flags("-DPLACE=other"),
