@@ -24,12 +24,12 @@ use whycrash_model::Crash;
 /// Reads the pieces of evidence in a text, in order. `name` is how sources cite it.
 ///
 /// Pass the pieces of all inputs to [`whycrash_model::merge`]: some only describe the machine or the runtime.
-pub fn read(input: impl Read + Send, name: &str) -> io::Result<Vec<Crash>> {
+pub fn read(input: impl Read, name: &str) -> io::Result<Vec<Crash>> {
     input::read(input, name)
 }
 
 /// [`read`] for all of a regular file. It is faster on a large one, which must not shrink meanwhile.
-pub fn read_file(file: File, name: &str) -> io::Result<Vec<Crash>> {
+pub fn read_file(file: &File, name: &str) -> io::Result<Vec<Crash>> {
     input::read_file(file, name)
 }
 

@@ -1,6 +1,6 @@
 //! Hands each line to whatever can read it, and collects the pieces.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use whycrash_model::{Crash, Merger};
 
@@ -18,7 +18,7 @@ const MAX_SPEAKERS: usize = 64;
 const MAX_WAITING: usize = 256;
 
 pub(crate) struct Session {
-    name: Arc<str>,
+    name: Rc<str>,
     unwrapper: Unwrapper,
     /// A draft for each process that the log's prefixes tell apart.
     drafts: Vec<(String, Draft)>,
@@ -96,7 +96,7 @@ impl Session {
             self.close_drafts();
         }
         let index = known.unwrap_or_else(|| {
-            self.drafts.push((prefix.speaker.to_owned(), Draft::new(Arc::clone(&self.name))));
+            self.drafts.push((prefix.speaker.to_owned(), Draft::new(Rc::clone(&self.name))));
             self.drafts.len() - 1
         });
         let draft = &mut self.drafts[index].1;

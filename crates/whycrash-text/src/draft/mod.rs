@@ -11,7 +11,7 @@ mod stream;
 mod traps;
 
 use std::mem;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use whycrash_model::{Arch, Crash, Fact, Frame, RuntimeKind};
 
@@ -57,13 +57,13 @@ pub(crate) enum Step {
 }
 
 /// A run of lines that have no cues of their own. It sees each line first.
-pub(crate) trait Section: Send {
+pub(crate) trait Section {
     fn read(&mut self, draft: &mut Draft, line: &str) -> Step;
     /// Called once, when the section or its piece ends.
     fn close(&mut self, _: &mut Draft) {}
 }
 
-impl<Read: FnMut(&mut Draft, &str) -> Step + Send> Section for Read {
+impl<Read: FnMut(&mut Draft, &str) -> Step> Section for Read {
     fn read(&mut self, draft: &mut Draft, line: &str) -> Step {
         self(draft, line)
     }
@@ -103,7 +103,7 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub fn new(input: Arc<str>) -> Self {
+    pub fn new(input: Rc<str>) -> Self {
         Self { stream: Stream::new(input), ..Self::default() }
     }
 
@@ -191,7 +191,7 @@ impl Draft {
     }
 
     /// Gives the following lines to `read`, up to the first that it cannot read. Empty lines do not count.
-    pub fn follow_while(&mut self, mut read: impl FnMut(&mut Self, &str) -> Option<()> + Send + 'static) {
+    pub fn follow_while(&mut self, mut read: impl FnMut(&mut Self, &str) -> Option<()> + 'static) {
         self.follow(move |draft: &mut Self, line: &str| match line {
             "" => Step::Took,
             _ => read(draft, line).map_or(Step::Ended, |()| Step::Took),
@@ -199,7 +199,7 @@ impl Draft {
     }
 
     /// Offers `read` the next line that is not empty.
-    pub fn follow_once(&mut self, mut read: impl FnMut(&mut Self, &str) -> Option<()> + Send + 'static) {
+    pub fn follow_once(&mut self, mut read: impl FnMut(&mut Self, &str) -> Option<()> + 'static) {
         self.follow(move |draft: &mut Self, line: &str| match line {
             "" => Step::Took,
             _ => read(draft, line).map_or(Step::Ended, |()| Step::TookLast),

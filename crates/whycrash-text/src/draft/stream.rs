@@ -1,6 +1,6 @@
 //! What outlasts one piece: the place in the input, the log's prefix, and what people said in passing.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use whycrash_model::{Arch, Crash, Fact, Observation, Signal};
 
@@ -14,7 +14,7 @@ const MAX_LEARNT_PREFIX: usize = 200;
 
 #[derive(Default)]
 pub(crate) struct Stream {
-    pub input: Arc<str>,
+    pub input: Rc<str>,
     /// The number of the current line.
     pub line: u64,
     /// How many lines have been read. A record that holds several gives them all one number.
@@ -40,7 +40,7 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub fn new(input: Arc<str>) -> Self {
+    pub fn new(input: Rc<str>) -> Self {
         Self { input, ..Self::default() }
     }
 

@@ -3,13 +3,16 @@
 mod blocks;
 mod mapped;
 mod margin;
-mod relay;
 mod sieve;
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::{panic, thread};
 
 use memchr::{memchr, memrchr};
+use whycrash_binary::Bytes;
 use whycrash_model::Crash;
 
 use crate::session::Session;
@@ -25,28 +28,78 @@ const LONG_LINE: usize = 64 << 10;
 /// The bytes of such a part that precede its cue.
 const LEAD: usize = 256;
 
+/// With so many blocks waiting for the thread that reads reports, the other searches the next for it.
+const BACKLOG: usize = 4;
+
 /// Reads the pieces of evidence in `input`.
-pub(crate) fn read(input: impl Read + Send, name: &str) -> io::Result<Vec<Crash>> {
+pub(crate) fn read(input: impl Read, name: &str) -> io::Result<Vec<Crash>> {
     let mut blocks = Blocks::new(input);
     let first = blocks.next(Vec::new())?.unwrap_or_default();
     if blocks.has_ended && first.len() <= PASTE_BYTES {
         return Ok(read_paste(&String::from_utf8_lossy(&first), name));
     }
-    let sieve = Sieve::for_text_like(&first);
-    Log::new(name, &first, &sieve).finish(&sieve, blocks)
+    read_log(Block::Read(first), |spare| Ok(blocks.next(spare)?.map(Block::Read)), name)
 }
 
 /// The same for a regular file. Most of a large one is mapped, since copying it would take a third of the time.
-pub(crate) fn read_file(mut file: File, name: &str) -> io::Result<Vec<Crash>> {
+pub(crate) fn read_file(mut file: &File, name: &str) -> io::Result<Vec<Crash>> {
     file.rewind()?;
-    let mut mapped = Mapped::new(&file);
+    let mut mapped = Mapped::new(file).fuse();
     let Some(first) = mapped.next() else { return read(file, name) };
-    let sieve = Sieve::for_text_like(&first);
-    let log = Log::new(name, &first, &sieve);
-    drop(first);
-    let log = log.feed_all(&sieve, |_| Ok(mapped.next()))?;
-    file.seek(SeekFrom::Start(mapped.offset))?;
-    log.finish(&sieve, Blocks::new(file))
+    let mut rest = Blocks::new(file);
+    let next = |spare| match mapped.next() {
+        Some(block) => Ok(Some(Block::Mapped(block))),
+        None => Ok(rest.next(spare)?.map(Block::Read)),
+    };
+    read_log(Block::Mapped(first), next, name)
+}
+
+enum Block {
+    Read(Vec<u8>),
+    Mapped(Bytes),
+}
+
+impl Block {
+    fn text(&self) -> &[u8] {
+        match self {
+            Self::Read(text) => text,
+            Self::Mapped(text) => text,
+        }
+    }
+}
+
+/// One thread gets the blocks from `next`, and the other reads the reports. Whichever has time searches a block for cues.
+fn read_log(
+    first: Block,
+    mut next: impl FnMut(Vec<u8>) -> io::Result<Option<Block>>,
+    name: &str,
+) -> io::Result<Vec<Crash>> {
+    let (sieve, backlog) = (&Sieve::for_text_like(first.text()), &AtomicUsize::new(0));
+    let (full, to_search) = mpsc::sync_channel::<(Block, Option<Vec<usize>>)>(2 * BACKLOG);
+    let (searched, empty) = mpsc::channel();
+    thread::scope(|scope| {
+        let searcher = thread::Builder::new().spawn_scoped(scope, move || {
+            let mut log = Log { session: Session::new(name), number: 1, offset: 0 };
+            for (block, cues) in to_search {
+                log.feed(block.text(), &cues.unwrap_or_else(|| sieve.find_all(block.text())));
+                backlog.fetch_sub(1, Ordering::Relaxed);
+                if let Block::Read(memory) = block {
+                    let _ = searched.send(memory);
+                }
+            }
+            log.session.finish()
+        })?;
+        let pass_on = |block: Block| {
+            let cues = (backlog.fetch_add(1, Ordering::Relaxed) >= BACKLOG).then(|| sieve.find_all(block.text()));
+            full.send((block, cues)).is_ok()
+        };
+        let mut block = Some(first);
+        while block.is_some_and(pass_on) {
+            block = next(empty.try_recv().unwrap_or_default())?;
+        }
+        drop(full);
+        Ok(searcher.join().unwrap_or_else(|reason| panic::resume_unwind(reason)))
+    })
 }
 
 fn read_paste(text: &str, name: &str) -> Vec<Crash> {
@@ -74,24 +127,6 @@ struct Log {
 }
 
 impl Log {
-    fn new(name: &str, first: &[u8], sieve: &Sieve) -> Self {
-        let mut log = Self { session: Session::new(name), number: 1, offset: 0 };
-        log.feed(first, &sieve.find_all(first));
-        log
-    }
-
-    fn feed_all<Block: AsRef<[u8]>>(
-        self,
-        sieve: &Sieve,
-        next: impl FnMut(Option<Block>) -> io::Result<Option<Block>> + Send,
-    ) -> io::Result<Self> {
-        relay::for_each_block(next, self, |block| sieve.find_all(block), |log, block, cues| log.feed(block, cues))
-    }
-
-    fn finish(self, sieve: &Sieve, mut rest: Blocks<impl Read + Send>) -> io::Result<Vec<Crash>> {
-        Ok(self.feed_all(sieve, |spare| rest.next(spare.unwrap_or_default()))?.session.finish())
-    }
-
     fn feed(&mut self, text: &[u8], cues: &[usize]) {
         let cues_from = |start: usize| &cues[cues.partition_point(|&cue| cue < start)..];
         let mut start = 0;

@@ -42,7 +42,7 @@ fn a_large_file_is_read_whole_across_its_windows() {
     }
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(&text).unwrap();
-    let found = whycrash_text::read_file(file, "log").unwrap();
+    let found = whycrash_text::read_file(&file, "log").unwrap();
     let sources: Vec<_> = found.iter().map(|crash| crash.fault.signal.clone().unwrap().source).collect();
     assert_eq!(sources, lines);
     assert!(found.iter().all(|crash| crash.threads[0].frames.len() == 1));
@@ -53,14 +53,14 @@ fn a_large_file_with_a_byte_order_mark_is_decoded() {
     let text = format!("\u{feff}{TRAP}\n{}", ("~".repeat(999) + "\n").repeat(9000));
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(&text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
-    assert_eq!(whycrash_text::read_file(file, "log").unwrap()[0].fault.signal.as_ref().unwrap().value, Signal::Ill);
+    assert_eq!(whycrash_text::read_file(&file, "log").unwrap()[0].fault.signal.as_ref().unwrap().value, Signal::Ill);
 }
 
 #[test]
 fn a_large_file_is_read_on_past_an_endless_line() {
     let mut file = tempfile::tempfile().unwrap();
     write!(file, "{}{}\n{TRAP}\n", "a line\n".repeat(100_000), "~".repeat(17 << 20)).unwrap();
-    assert_eq!(whycrash_text::read_file(file, "log").unwrap()[0].fault.signal.as_ref().unwrap().source, "log:100002");
+    assert_eq!(whycrash_text::read_file(&file, "log").unwrap()[0].fault.signal.as_ref().unwrap().source, "log:100002");
 }
 
 #[test]

@@ -85,7 +85,10 @@ impl Evidence {
     /// Reads the file at `path`, plain or compressed. `keep` gets each saved report in it.
     pub fn open(path: &Path, modules: Arc<Modules>, keep: &mut dyn FnMut(Report)) -> Result<Self, InputError> {
         if path == Path::new(STANDARD_INPUT) {
-            return Self::read("standard input", &mut io::stdin(), modules, None, keep);
+            // With a pipe's usual 64 KiB, its two ends spend a third of their time waking each other.
+            #[cfg(target_os = "linux")]
+            let _ = nix::fcntl::fcntl(io::stdin(), nix::fcntl::F_SETPIPE_SZ(1 << 20));
+            return Self::read("standard input", &mut io::stdin().lock(), modules, None, keep);
         }
         let name = path.display().to_string();
         if path.is_dir() {
@@ -98,7 +101,7 @@ impl Evidence {
     /// Reads a stream, plain or compressed. `name` is for the report.
     pub fn from_reader(
         name: &str,
-        mut reader: impl Read + Send,
+        mut reader: impl Read,
         modules: Arc<Modules>,
         keep: &mut dyn FnMut(Report),
     ) -> Result<Self, InputError> {
@@ -107,7 +110,7 @@ impl Evidence {
 
     fn read(
         name: &str,
-        reader: &mut (dyn Read + Send),
+        reader: &mut dyn Read,
         modules: Arc<Modules>,
         path: Option<&Path>,
         keep: &mut dyn FnMut(Report),
@@ -119,7 +122,7 @@ impl Evidence {
         let stored = Cursor::new(stored_head).chain(reader);
         let stored_size = path.and_then(|path| path.metadata().ok()).map(|file| file.len());
         let limit = stored_size.map_or(LARGEST_LOG, |size| largest_expansion(size).min(LARGEST_LOG));
-        let mut content: Box<dyn Read + Send> = match compression {
+        let mut content: Box<dyn Read> = match compression {
             Some(compression) => Box::new(compression.decoder(BufReader::new(stored), limit).map_err(unreadable)?),
             None => Box::new(stored),
         };
@@ -145,7 +148,7 @@ impl Evidence {
             let searched = if is_text(&head) || path.is_some() { u64::MAX } else { LONGEST_BINARY_STREAM };
             // The files of /proc claim to be empty, and some can be read only once.
             let pieces = match path.filter(|_| compression.is_none() && stored_size > Some(0)) {
-                Some(path) => File::open(path).and_then(|file| whycrash_text::read_file(file, name)),
+                Some(path) => File::open(path).and_then(|file| whycrash_text::read_file(&file, name)),
                 None => whycrash_text::read(whole.take(searched), name),
             };
             match pieces.map_err(unreadable)? {
