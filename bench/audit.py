@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from harness import WHYCRASH, Comparison, measure, shell, workload
+from harness import WHYCRASH, Comparison, in_turns, measure, shell, workload
 
 SIZES_MB: tuple[int, ...] = (5, 50, 500)
 
@@ -71,8 +71,7 @@ def make_image(node: Path, folder: Path) -> None:
 def compare() -> Iterator[Comparison]:
     node = Path(shutil.which("node") or "node").resolve(strict=True)
     peer = workload("lsx86features", partial(shell, "cargo install --quiet --root . lsx86features --version 0.3.1"))
-    ours = measure([WHYCRASH, "audit", node, "--cpu", "nehalem"], runs=9)
-    theirs = measure([peer / "bin/lsx86features", node])
+    ours, theirs = in_turns([WHYCRASH, "audit", node, "--cpu", "nehalem"], [peer / "bin/lsx86features", node], runs=15)
     yield Comparison("Audit node", ours, "lsx86features", theirs, target=5, note=f"{node.stat().st_size / 1e6:.0f} MB")
     for megabytes in SIZES_MB:
         library = workload(f"audit-{megabytes}", partial(make_library, megabytes)) / "library.so"

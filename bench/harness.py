@@ -88,24 +88,42 @@ def peak_private_mb(command: Command, environment: Mapping[str, str] | None) -> 
     return peak_kb / 1024
 
 
-def measure(
-    command: Command, runs: int = 5, statuses: Sequence[int] = (0,), environment: Mapping[str, str] | None = None
-) -> Timing:
-    """Times `command` (a list of words, or a shell line) after one run that warms the page cache."""
-    private_mb = peak_private_mb(command, environment)
-    walls: list[float] = []
-    cpus: list[float] = []
-    for _ in range(runs):
-        began = time.perf_counter()
-        process = start(command, environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        walls.append(time.perf_counter() - began)
-        cpus.append(usage.ru_utime + usage.ru_stime)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode not in statuses:
-            shown = command if isinstance(command, str) else shlex.join(map(str, command))
-            sys.exit(f"{shown} exited with {process.returncode}")
-    return Timing(statistics.median(walls), statistics.median(cpus), private_mb)
+def run_once(command: Command, statuses: Sequence[int], environment: Mapping[str, str] | None) -> tuple[float, float]:
+    """The wall time and the CPU time."""
+    began = time.perf_counter()
+    process = start(command, environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    wall = time.perf_counter() - began
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode not in statuses:
+        shown = command if isinstance(command, str) else shlex.join(map(str, command))
+        sys.exit(f"{shown} exited with {process.returncode}")
+    return wall, usage.ru_utime + usage.ru_stime
+
+
+def in_turns(
+    ours: Command,
+    *others: Command,
+    runs: int = 5,
+    other_statuses: Sequence[int] = (0,),
+    environment: Mapping[str, str] | None = None,
+) -> list[Timing]:
+    """Times commands (lists of words, or shell lines) after one run of each that warms the page cache.
+
+    They take turns, since the speed of a shared machine drifts from one second to the next.
+    """
+    commands = [(ours, (0,)), *((other, other_statuses) for other in others)]
+    peaks = [peak_private_mb(command, environment) for command, _ in commands]
+    rounds = [[run_once(command, statuses, environment) for command, statuses in commands] for _ in range(runs)]
+    return [
+        Timing(statistics.median(wall for wall, _ in times), statistics.median(cpu for _, cpu in times), peak)
+        for times, peak in zip(zip(*rounds), peaks)
+    ]
+
+
+def measure(command: Command, runs: int = 5, environment: Mapping[str, str] | None = None) -> Timing:
+    """Times a command that has no peer."""
+    return in_turns(command, runs=runs, environment=environment)[0]
 
 
 def report(comparisons: Iterable[Comparison]) -> None:

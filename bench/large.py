@@ -5,7 +5,7 @@ from pathlib import Path
 
 import workloads
 from cores import NO_SERVERS
-from harness import WHYCRASH, Comparison, measure, shell, workload
+from harness import WHYCRASH, Comparison, in_turns, measure, shell, workload
 
 # Each record has a few bytes that do not compress, as a real heap does.
 HEAP: str = """
@@ -30,10 +30,10 @@ def make_compressed(folder: Path) -> None:
 
 def compare() -> Iterator[Comparison]:
     folder = workload("compressed", make_compressed)
-    ours = measure([WHYCRASH, "--all-threads", folder / "core.zst"], runs=3, environment=NO_SERVERS)
     by_hand = f"cd '{folder}' && zstd -qdf core.zst && eu-stack -i -s -m --core core -e program && rm core"
+    ours, theirs = in_turns([WHYCRASH, "--all-threads", folder / "core.zst"], by_hand, environment=NO_SERVERS)
     note = f"{(folder / 'core.zst').stat().st_size / 1e6:.0f} MB compressed"
-    yield Comparison("zstd core of 2 GB", ours, "zstd -d, then eu-stack", measure(by_hand, runs=3), 2, note)
+    yield Comparison("zstd core of 2 GB", ours, "zstd -d, then eu-stack", theirs, 2, note)
 
     jvm = workloads.jvm()
     for form in ("json", "ndjson", "markdown", "html"):
@@ -41,6 +41,6 @@ def compare() -> Iterator[Comparison]:
         yield Comparison(f"{jvm.title}, as {form}", measure(command, environment=NO_SERVERS))
     for core in (workloads.small_c(), jvm):
         gdb = ["gdb", "-nx", "-batch", "-ex", "info symbol $pc", "-ex", "x/8i $pc", core.program, core.path]
-        ours = measure([WHYCRASH, "inspect", core.path, "$pc"], environment=NO_SERVERS)
-        yield Comparison(f"inspect: {core.title}", ours, "gdb", measure(gdb, environment=NO_SERVERS), 2)
+        ours, theirs = in_turns([WHYCRASH, "inspect", core.path, "$pc"], gdb, environment=NO_SERVERS)
+        yield Comparison(f"inspect: {core.title}", ours, "gdb", theirs, 2)
     yield Comparison("cpu: a comparison", measure([WHYCRASH, "cpu", "haswell", "nehalem"], runs=20))

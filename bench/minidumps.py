@@ -103,4 +103,5 @@ def compare() -> Iterator[harness.Comparison]:
         theirs: list[str | Path] = [peer, "--json", dump, symbols]
         check_agreement(ours, theirs)
         job = f"Minidump, {THREADS} threads, {symbol_file(folder).stat().st_size / 1e6:.0f} MB of Breakpad symbols"
-        yield harness.Comparison(job, harness.measure(ours), "minidump-stackwalk", harness.measure(theirs), target=2)
+        timing, peer_timing = harness.in_turns(ours, theirs)
+        yield harness.Comparison(job, timing, "minidump-stackwalk", peer_timing, target=2)

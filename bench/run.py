@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from harness import WHYCRASH, Comparison, install_packages, measure, python_with, shell, workload
+from harness import WHYCRASH, Comparison, in_turns, install_packages, python_with, shell, workload
 
 WATCH: list[str | Path] = [WHYCRASH, "run", "--"]
 AS_NEHALEM: list[str | Path] = [WHYCRASH, "run", "--cpu", "nehalem", "--"]
@@ -41,11 +41,11 @@ def compare() -> Iterator[Comparison]:
         ("a million system calls", ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=500000"], None, None),
     ]
     for name, command, watch_target, cpu_target in jobs:
-        native = measure(command)
-        yield Comparison(f"run: {name}", measure(WATCH + command), "native", native, watch_target)
-        yield Comparison(f"run --cpu nehalem: {name}", measure(AS_NEHALEM + command), "native", native, cpu_target)
+        watched, as_nehalem, native = in_turns(WATCH + command, AS_NEHALEM + command, command)
+        yield Comparison(f"run: {name}", watched, "native", native, watch_target)
+        yield Comparison(f"run --cpu nehalem: {name}", as_nehalem, "native", native, cpu_target)
 
     for name, program in [("import numpy", "import numpy"), ("a numpy job", NUMPY_JOB)]:
         command = [python, "-c", program]
-        ours, theirs = measure(AS_NEHALEM + command), measure(QEMU + command, runs=3)
+        ours, theirs = in_turns(AS_NEHALEM + command, QEMU + command)
         yield Comparison(f"run --cpu nehalem: {name}", ours, "qemu-x86_64 -cpu Nehalem", theirs, 2.0)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import WHYCRASH, Comparison, install_packages, measure, shell, workload
+from harness import WHYCRASH, Comparison, in_turns, install_packages, shell, workload
 from workloads import crash
 
 DWARF_SIZE: int = 500_000_000
@@ -36,6 +36,6 @@ def compare() -> Iterator[Comparison]:
     install_packages("g++", "clang", "lld", "elfutils")
     for name, compiler, flags in [("gcc", "g++", ""), ("clang", "clang++", ""), ("gcc, zlib", "g++", "-gz=zlib")]:
         folder = workload("dwarf-" + name.replace(", ", "-"), lambda folder: make(folder, compiler, flags))
-        ours = measure([WHYCRASH, "explain", "--all-threads", folder / "core"])
-        theirs = measure(["eu-stack", "-i", "-s", "-m", "--core", folder / "core", "-e", folder / "program"], runs=3)
+        peer = ["eu-stack", "-i", "-s", "-m", "--core", folder / "core", "-e", folder / "program"]
+        ours, theirs = in_turns([WHYCRASH, "explain", "--all-threads", folder / "core"], peer)
         yield Comparison(f"explain: 500 MB of DWARF ({name})", ours, "eu-stack", theirs, 2.0)

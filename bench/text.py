@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import WHYCRASH, Comparison, measure, workload
+from harness import WHYCRASH, Comparison, in_turns, measure, workload
 
 LOG_BYTES: int = 1 << 30
 REPEATS: int = 100_000
@@ -62,10 +62,10 @@ def compare() -> Iterator[Comparison]:
     folder = workload("text", make)
     yield Comparison("One pasted report", measure([WHYCRASH, folder / "report.txt"], runs=50), note="aim: under 10 ms")
     large = folder / "large.log"
-    search = measure(["rg", "-c", "SIGSEGV", large])
-    yield Comparison("1 GB log with one crash", measure([WHYCRASH, large]), "rg -c SIGSEGV", search, 0.2)
+    ours, theirs = in_turns([WHYCRASH, large], ["rg", "-c", "SIGSEGV", large], runs=15)
+    yield Comparison("1 GB log with one crash", ours, "rg -c SIGSEGV", theirs, 0.2)
     # The shell hands its process over to the command, so that its memory is what gets measured.
-    piped = measure(f"exec {WHYCRASH} - < <(cat {large})")
-    yield Comparison("The same from a pipe", piped, "rg -c SIGSEGV", measure(f"exec rg -c SIGSEGV < <(cat {large})"), 0.2)
+    ours, theirs = in_turns(f"exec {WHYCRASH} - < <(cat {large})", f"exec rg -c SIGSEGV < <(cat {large})")
+    yield Comparison("The same from a pipe", ours, "rg -c SIGSEGV", theirs, 0.2)
     yield Comparison("1 GB on one line", measure([WHYCRASH, folder / "one-line.log"], runs=3))
     yield Comparison(f"{REPEATS:,} repeats of one crash", measure([WHYCRASH, folder / "repeats.log"], runs=3))
