@@ -134,8 +134,8 @@ pub struct Passage {
     pub instructions: u32,
     /// Their own, and those that they give their function.
     pub traits: Traits,
-    /// That of the last, without its target.
-    pub flow: Flow,
+    /// That of the last that is no `nop`, without its target.
+    pub flow: Option<Flow>,
 }
 
 /// A direct call, jump or branch in a [`Passage`].

@@ -59,6 +59,19 @@ impl Lane<'_> {
         };
         Some(())
     }
+
+    /// The lesson of the last instruction that is no `nop`. Few passages end in one, so only those are gone over again.
+    fn latest_before_nops(&self, doubts: &Doubts) -> Option<Lesson> {
+        if !self.latest.is_nop() {
+            return Some(self.latest);
+        }
+        let mut offset = self.direct[..self.progress.direct].last().map_or(0, |direct| direct.0 as usize);
+        let next = || {
+            let window = self.bytes[offset..].first_chunk().filter(|_| offset < self.progress.offset)?;
+            recall(window, doubts).inspect(|lesson| offset += lesson.length())
+        };
+        std::iter::from_fn(next).filter(|lesson| !lesson.is_nop()).last()
+    }
 }
 
 /// Returns which of `lanes` was the first that could not go on.
@@ -112,7 +125,8 @@ impl<'data> Lanes<'data> {
             0 if self.lanes[1].is_open => race(&mut self.lanes, &self.doubts),
             only => only + race(std::array::from_mut(&mut self.lanes[only]), &self.doubts),
         };
-        let Lane { is_open, function, from, bytes, progress, instructions, latest, direct } = &mut self.lanes[index];
+        let latest = self.lanes[index].latest_before_nops(&self.doubts);
+        let Lane { is_open, function, from, bytes, progress, instructions, direct, .. } = &mut self.lanes[index];
         *is_open = false;
         let mut kept = 0;
         for &(offset, lesson) in &direct[..progress.direct] {
@@ -121,7 +135,7 @@ impl<'data> Lanes<'data> {
             self.leaving[kept % MOST] = Transfer { address, target, is_call };
             kept += usize::from(is_call | (target.wrapping_sub(function.start) >= function.end - function.start));
         }
-        let passage = passage(*from + progress.offset as u64, *instructions, progress.lessons, *latest);
+        let passage = passage(*from + progress.offset as u64, *instructions, progress.lessons, latest);
         Some((index, passage, &self.leaving[..kept]))
     }
 }

@@ -97,6 +97,10 @@ impl Lesson {
         self.0 & CALLS != 0
     }
 
+    pub fn is_nop(self) -> bool {
+        self.0 & (FLOW | PADDING) == PADDING
+    }
+
     /// Whether the instruction goes on to the next, and is not padding.
     pub fn is_plain(self) -> bool {
         self.0 & (FLOW | PADDING) == 0

@@ -6,14 +6,14 @@ use super::Numbers;
 use super::lessons::{Doubts, Lesson, Window, recall};
 use crate::machine::{Access, Passage, Step};
 
-/// The passage that has all of `lessons`, and ends with `latest`.
+/// The passage that has all of `lessons`, and ends with `latest` and perhaps some `nop`s.
 #[inline(always)]
-pub fn passage(end: u64, instructions: u32, lessons: Lesson, latest: Lesson) -> Option<Passage> {
+pub fn passage(end: u64, instructions: u32, lessons: Lesson, latest: Option<Lesson>) -> Option<Passage> {
     (instructions > 0).then(|| Passage {
         end,
         instructions,
         traits: lessons.traits_of_function(),
-        flow: latest.flow(0),
+        flow: latest.map(|latest| latest.flow(0)),
     })
 }
 
@@ -29,7 +29,7 @@ pub fn pass_plain(bytes: &[u8], addresses: Range<u64>, numbers: &Numbers) -> Opt
     {
         (offset, instructions, lessons) = (offset + lesson.length(), instructions + 1, lessons | lesson);
     }
-    passage(addresses.start + offset as u64, instructions, lessons, Lesson::NONE)
+    passage(addresses.start + offset as u64, instructions, lessons, Some(Lesson::NONE))
 }
 
 /// `None` if the decoder is needed.

@@ -137,6 +137,10 @@ mod tests {
         // Functions that are cut short, or start inside an instruction, make the quick way give up.
         stretches.iter_mut().step_by(7).for_each(|stretch| stretch.addresses.end -= 1);
         stretches.iter_mut().step_by(11).for_each(|stretch| stretch.addresses.start += 2);
+        // Others take in the padding behind them, as those of a Mach-O file do.
+        stretches.iter_mut().skip(1).step_by(3).for_each(|stretch| {
+            stretch.addresses.end = stretch.addresses.end.next_multiple_of(16).min(section.end);
+        });
         stretches.retain(|stretch| !stretch.addresses.is_empty());
 
         let passed = machine::decode(&image, section.start, Batch { image: &image, stretches: &stretches });

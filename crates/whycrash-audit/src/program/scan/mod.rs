@@ -221,7 +221,7 @@ impl<'a> Scan<'a> {
 
     #[inline(always)]
     fn take_passage(&mut self, passage: &Passage) {
-        (self.current.end, self.latest) = (passage.end, passage.flow);
+        (self.current.end, self.latest) = (passage.end, passage.flow.unwrap_or(self.latest));
         self.current.instructions += passage.instructions;
         self.current.traits |= passage.traits;
     }
