@@ -14,7 +14,7 @@ QEMU: list[str | Path] = ["qemu-x86_64", "-cpu", "Nehalem"]
 # It has no dispatch, so both CPUs run the same instructions and any difference is the cost of watching.
 PYTHON_JOB: str = """
 table = {}
-for number in range(30_000_000):
+for number in range(15_000_000):
     table[number & 0xffff] = number * number % 1_000_003
 """
 
@@ -30,6 +30,8 @@ numpy.sort(values, axis=None)
 def compare() -> Iterator[Comparison]:
     # It would make OpenBLAS use kernels that Nehalem cannot run.
     os.environ.pop("OPENBLAS_CORETYPE", None)
+    # Otherwise its names collide differently in each run.
+    os.environ["PYTHONHASHSEED"] = "0"
     install_packages("zstd", "qemu-user")
     folder = workload("numbers-500k", partial(shell, "seq 500000 > numbers"))
     python = python_with("numpy==1.26.4")
@@ -41,7 +43,8 @@ def compare() -> Iterator[Comparison]:
         ("a million system calls", ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=500000"], None, None),
     ]
     for name, command, watch_target, cpu_target in jobs:
-        watched, as_nehalem, native = in_turns(WATCH + command, AS_NEHALEM + command, command)
+        runs = 15 if watch_target else 3
+        watched, as_nehalem, native = in_turns(WATCH + command, AS_NEHALEM + command, command, runs=runs)
         yield Comparison(f"run: {name}", watched, "native", native, watch_target)
         yield Comparison(f"run --cpu nehalem: {name}", as_nehalem, "native", native, cpu_target)
 
