@@ -69,7 +69,7 @@ impl Linker<'_> {
         let mut part = Part { links: Vec::with_capacity(most), calls: Vec::with_capacity(most), ..Part::default() };
         for (id, function) in runs.into_iter().flat_map(|(first, run)| (first..).zip(run)) {
             let first = part.links.len() as u32;
-            for mention in &batch[function.links.start as usize..function.links.end as usize] {
+            for mention in function.share_of(batch) {
                 if mention.usage == Use::Jump && (function.start..function.end).contains(&mention.address) {
                     continue;
                 }

@@ -17,7 +17,7 @@ pub use link::{Callee, Link, To};
 use neighbours::Neighbours;
 use rustc_hash::FxHashSet;
 pub use stretches::{Stretch, stretches};
-use whycrash_binary::image::{AddressIndex, Image, Pointer, Target};
+use whycrash_binary::image::{AddressIndex, Image, Pointer};
 use whycrash_isa::FeatureSet;
 
 use crate::machine::{self, Access, Decoder, Job, Operation, Step, Traits};
@@ -36,6 +36,13 @@ pub struct Function {
     links: Range<u32>,
     pub traits: Traits,
     pub features: FeatureSet,
+}
+
+impl Function {
+    /// Its own among the links or the mentions of its part.
+    fn share_of<'a, T>(&self, part: &'a [T]) -> &'a [T] {
+        &part[self.links.start as usize..self.links.end as usize]
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +85,7 @@ impl<'a> Program<'a> {
     }
 
     pub fn function_behind(&self, pointer: &Pointer) -> Option<FunctionId> {
-        if let Target::Address(address) = pointer.target { self.starting_at(address) } else { None }
+        self.starting_at(pointer.address()?)
     }
 
     pub fn holding(&self, address: u64) -> Option<FunctionId> {
@@ -88,8 +95,8 @@ impl<'a> Program<'a> {
 
     /// In the order of their sites.
     pub fn links(&self, id: FunctionId) -> &[Link] {
-        let Function { part, links, .. } = self.function(id);
-        &self.links[*part as usize][links.start as usize..links.end as usize]
+        let function = self.function(id);
+        function.share_of(&self.links[function.part as usize])
     }
 
     /// What the instruction at `address` calls or jumps to.

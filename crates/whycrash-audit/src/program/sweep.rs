@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use whycrash_binary::image::{AddressIndex, Image, Target};
+use whycrash_binary::image::{AddressIndex, Image, Pointer};
 use whycrash_isa::Arch;
 
 use super::Function;
@@ -20,7 +20,7 @@ pub struct Sweep {
 }
 
 pub fn mentions<'a>(batches: &'a [Vec<Mention>], function: &Function) -> &'a [Mention] {
-    &batches[function.part as usize][function.links.start as usize..function.links.end as usize]
+    function.share_of(&batches[function.part as usize])
 }
 
 impl Sweep {
@@ -119,14 +119,9 @@ impl Sweep {
         };
         let believed = self.found.par_iter().filter(|found| !is_doubtful(found));
         let mut reached: Vec<u64> = believed.flat_map_iter(into_doubtful).collect();
-        let relocated = if image.position_dependent { &[] } else { image.pointers() }.iter();
-        reached.extend(
-            relocated.filter_map(
-                |pointer| {
-                    if let Target::Address(address) = pointer.target { Some(address) } else { None }
-                },
-            ),
-        );
+        if !image.position_dependent {
+            reached.extend(image.pointers().iter().filter_map(Pointer::address));
+        }
         while let Some(address) = reached.pop() {
             reached.extend(doubtful.remove(&address).into_iter().flat_map(transfers));
         }

@@ -9,7 +9,7 @@ mod zone;
 use std::ops::Range;
 
 use rayon::prelude::*;
-use whycrash_binary::image::{Image, ImageError, Target};
+use whycrash_binary::image::{Image, ImageError, Pointer};
 use whycrash_isa::{Arch, Cpu};
 
 use crate::families::Families;
@@ -152,11 +152,8 @@ impl DataUses {
             sorted(all.filter(|(_, access)| (*access == Access::Address) == is_taken).map(|found| found.0).collect())
         };
         let needs_pointers = zones.iter().flat_map(|zone| &zone.guesses).any(|guess| guess.gap_start.is_some());
-        let targets =
-            if needs_pointers { image.pointers() } else { &[] }.iter().filter_map(|pointer| match pointer.target {
-                Target::Address(address) => image.code_at(address).map(|_| address),
-                _ => None,
-            });
+        let pointers = if needs_pointers { image.pointers() } else { &[] };
+        let targets = pointers.iter().filter_map(Pointer::address).filter(|&address| image.code_at(address).is_some());
         Self { read: references(false), taken: references(true), pointed_at: sorted(targets.collect()) }
     }
 

@@ -24,7 +24,7 @@ use std::sync::OnceLock;
 pub use exposure::Exposure;
 pub use grounds::Judgement;
 use rayon::slice::ParallelSliceMut;
-use whycrash_binary::image::Target;
+use whycrash_binary::image::Pointer;
 use whycrash_isa::FeatureSet;
 
 use crate::families::Families;
@@ -196,9 +196,7 @@ impl<'a> Context<'a> {
                     |link| if let To::Data(Access::Address, address) = link.to() { Some(address) } else { None },
                 )
                 .collect();
-            starts.extend(image.pointers().iter().filter_map(|pointer| {
-                if let Target::Address(address) = pointer.target { Some(address) } else { None }
-            }));
+            starts.extend(image.pointers().iter().filter_map(Pointer::address));
             starts.extend(image.segments.iter().map(|segment| segment.addresses.end));
             let slots = image
                 .pointers()

@@ -83,7 +83,7 @@ fn windows_constructors(program: &Program<'_>) -> Vec<u64> {
 }
 
 fn address_at(image: &Image<'_>, slot: u64) -> Option<u64> {
-    if let Target::Address(address) = image.pointer_at(slot)?.target { Some(address) } else { None }
+    image.pointer_at(slot)?.address()
 }
 
 fn function_at(program: &Program<'_>, slot: u64) -> Option<FunctionId> {

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use whycrash_binary::image::Target;
 use whycrash_isa::FeatureSet;
 
 use super::{Context, roots};
@@ -183,7 +182,7 @@ impl Walker<'_> {
             let end = if whole { self.context.table_end(address) } else { address.saturating_add(1) };
             let pointers = image.pointers_in(address..end);
             for pointer in pointers.iter().take_while(|pointer| !whole || !program.is_linkage_slot(pointer)) {
-                let Target::Address(target) = pointer.target else { continue };
+                let Some(target) = pointer.address() else { continue };
                 match program.starting_at(target) {
                     Some(id) => self.reach(id, visit),
                     None if image.code_at(target).is_none() => pending.push((target, true)),

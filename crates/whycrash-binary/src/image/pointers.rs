@@ -27,6 +27,13 @@ pub struct Pointer {
     pub fixed: bool,
 }
 
+impl Pointer {
+    /// What it holds, if that is an address in this image.
+    pub fn address(&self) -> Option<u64> {
+        if let Target::Address(address) = self.target { Some(address) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pointers {
     pub listed: Vec<Pointer>,
@@ -62,9 +69,7 @@ impl Image<'_> {
     /// The functions in an array of pointers.
     pub(super) fn functions_in(&self, start: u64, size: u64) -> Vec<u64> {
         let slots = (start..).step_by(8).take((size / 8).min(self.bytes_at(start).len() as u64 / 8) as usize);
-        let local =
-            |slot| if let Target::Address(address) = self.pointer_at(slot)?.target { Some(address) } else { None };
-        slots.filter_map(local).collect()
+        slots.filter_map(|slot| self.pointer_at(slot)?.address()).collect()
     }
 
     /// The pointer at `slot`.

@@ -44,6 +44,7 @@ const SPELLINGS: &[(&str, &str)] = &[
 pub(crate) fn clean(raw: &str) -> Cow<'_, str> {
     let raw = raw.trim_end();
     let is_plain = |byte: u8| {
+        // Unlike `contains`, this lets many bytes be tested at once.
         let is_mark = b"\\&^`*<{#\"".iter().fold(false, |any, &mark| any | (mark == byte));
         (b' '..=b'~').contains(&byte) & !is_mark | (byte == b'\t')
     };

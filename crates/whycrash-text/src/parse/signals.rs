@@ -86,6 +86,7 @@ pub(crate) const DESCRIPTIONS: &[(&str, Signal)] = &[
 pub(crate) fn leading(text: &str) -> Option<Signal> {
     let text = text.trim_start();
     let name = &text[..text.bytes().take_while(u8::is_ascii_uppercase).count()];
+    // This runs for each word of a line, and the first byte spares nearly every comparison.
     let starts_with = |words: &str| text.bytes().next() == words.bytes().next() && text.starts_with(words);
     let described = || DESCRIPTIONS.iter().find(|(description, _)| starts_with(description)).map(|row| row.1);
     Signal::from_name(name).or_else(described).or_else(|| (name == "SIGIOT").then_some(Signal::Abrt))

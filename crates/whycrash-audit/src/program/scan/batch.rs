@@ -148,7 +148,7 @@ mod tests {
         let [passed, stepped] = [passed, stepped].map(|parts| {
             let functions = parts.iter().flat_map(|part| {
                 part.functions.iter().map(|function| {
-                    let mentions = &part.mentions[function.links.start as usize..function.links.end as usize];
+                    let mentions = function.share_of(&part.mentions);
                     (Function { links: 0..0, ..*function }, mentions.to_vec())
                 })
             });
